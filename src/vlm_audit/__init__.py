@@ -1,0 +1,1 @@
+"""Audit the confidence of medical vision-language models."""

@@ -1,0 +1,34 @@
+"""The error that a user can fix, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from importlib.util import find_spec
+
+
+class AuditError(Exception):
+    """A problem with a study, its data or its models. `kedro run` prints it without a traceback."""
+
+
+class IncompleteStoreError(AuditError):
+    """Planned requests have no reply. The run's hook adds the command that asks for them."""
+
+
+def listing(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
+    texts = [str(item) for item in items]
+    rest = [f"and {len(texts) - most} more"] if len(texts) > most else []
+    return separator.join(texts[:most] + rest)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence with the nearest known name, or else all of them."""
+    names = sorted(known)
+    if close := get_close_matches(word, names, n=1):
+        return f'Did you mean "{close[0]}"?'
+    return f"Known: {listing(names, most=24) or 'none'}."
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [module for module in modules if find_spec(module) is None]:
+        raise AuditError(
+            f"This study needs {listing(missing)}. In a checkout of vlm-audit, run: pip install '.[{extra}]'"
+        )
