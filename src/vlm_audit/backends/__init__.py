@@ -1,0 +1,1 @@
+"""Asking models, and keeping what they said. Nothing here imports Kedro or interprets a reply."""

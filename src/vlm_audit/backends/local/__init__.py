@@ -1,0 +1,1 @@
+"""The transformers backend. Only `backend` and `weights` can be imported without torch."""

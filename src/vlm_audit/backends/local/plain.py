@@ -1,0 +1,77 @@
+"""The plain path, for any architecture: one `generate` call for each distinct reply."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from transformers import GenerationConfig, LogitsProcessorList
+
+from vlm_audit.backends.local.chat import Chat
+from vlm_audit.backends.local.draws import Draw, advance
+from vlm_audit.backends.types import Picture
+
+
+class Plain:
+    def __init__(self, model: Any, chat: Chat, stops: Collection[int]) -> None:
+        self.model, self.chat, self.stops = model, chat, stops
+        self.encoded: dict[tuple[Picture | None, str], Any] = {}
+
+    def complete(self, draws: Sequence[Draw]) -> None:
+        # `generate` fills every unset option from the checkpoint, repetition penalties included.
+        shipped = self.model.generation_config
+        self.model.generation_config = GenerationConfig(
+            eos_token_id=list(self.stops), pad_token_id=min(self.stops)
+        )
+        try:
+            for leader in draws:
+                if not leader.finish:
+                    self._lead(leader, [draw for draw in draws if _opening(draw) == _opening(leader)])
+        finally:
+            self.model.generation_config = shipped
+
+    def prompt_ids(self, draw: Draw) -> list[int]:
+        return self._inputs(draw)["input_ids"][0].tolist()
+
+    def states(self, draw: Draw) -> torch.Tensor:
+        """Final-layer states of the prompt's tokens, then the reply's, from a replay."""
+        inputs = dict(self._inputs(draw))
+        reply = inputs["input_ids"].new_tensor([draw.spoken])
+        length = inputs["input_ids"].shape[1]
+        for name, value in inputs.items():
+            if name == "input_ids":
+                inputs[name] = torch.cat([value, reply], dim=1)
+            elif name.endswith(("attention_mask", "token_type_ids")) and value.shape[1] == length:
+                inputs[name] = torch.cat([value, value[:, [-1] * len(draw.spoken)]], dim=1)
+        return self.model(**inputs, output_hidden_states=True).hidden_states[-1][0]
+
+    def _inputs(self, draw: Draw) -> Any:
+        image, prompt = _opening(draw)
+        if (image, prompt) not in self.encoded:
+            inputs = self.chat.inputs(prompt, image.load() if image else None)
+            self.encoded[image, prompt] = inputs.to(self.model.device, self.model.dtype)
+        return self.encoded[image, prompt]
+
+    def _lead(self, leader: Draw, peers: list[Draw]) -> None:
+        """Steer `generate` along the leader's tokens. Peers draw from the same logits while they agree."""
+        inputs = self._inputs(leader)
+        start = inputs["input_ids"].shape[1]
+
+        def steer(ids: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
+            so_far = ids[0, start:].tolist()
+            if here := [draw for draw in peers if not draw.finish and draw.tokens == so_far]:
+                advance(here, [0] * len(here), logits, self.stops)
+            forced = torch.full_like(logits, -torch.inf)
+            # `generate` may look one step past the end before it stops.
+            forced[0, leader.tokens[min(len(so_far), len(leader.tokens) - 1)]] = 0
+            return forced
+
+        self.model.generate(
+            **inputs,
+            do_sample=False,
+            max_new_tokens=leader.request.max_tokens,
+            logits_processor=LogitsProcessorList([steer]),
+        )
+
+
+def _opening(draw: Draw) -> tuple[Picture | None, str]:
+    return draw.request.image, draw.prompt

@@ -1,0 +1,58 @@
+"""Pinning a model's name to the weights that it means now."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from vlm_audit.errors import AuditError
+from vlm_audit.files import digest, file_digest, replacing
+
+# Weights, configuration, tokenizer and chat template; not a trainer's optimizer state or notes.
+_DECISIVE = {".safetensors", ".bin", ".json", ".jinja", ".txt", ".model", ".tiktoken"}
+
+
+class Pinned(NamedTuple):
+    name: str
+    revision: str | None  # the hub commit to load
+    weights: str  # changes whenever the weights do
+
+
+def pin(name: str, revision: str | None = None) -> Pinned:
+    folder = Path(name)
+    if (folder / "config.json").is_file():
+        files = sorted(path for path in folder.iterdir() if path.suffix in _DECISIVE and path.is_file())
+        return Pinned(name, None, f"folder@{digest({path.name: _content(path) for path in files})}")
+    if folder.is_absolute():
+        raise AuditError(f"{name} is not a model folder: it has no config.json.")
+    commit = _hub_commit(name, revision)
+    return Pinned(name, commit, f"{name}@{commit}")
+
+
+def _hub_commit(name: str, revision: str | None) -> str:
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        # Offline, this gives the cached snapshot. Snapshot folders are named by their commit.
+        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+    except errors.GatedRepoError as error:
+        raise AuditError(
+            f'"{name}" is gated. Request access at https://huggingface.co/{name}, then run: hf auth login'
+        ) from error
+    except (OSError, ValueError, errors.EntryNotFoundError) as error:
+        at = f' at revision "{revision}"' if revision else ""
+        raise AuditError(
+            f'"{name}"{at} is neither a model folder nor a model that the Hugging Face Hub would serve '
+            f"({type(error).__name__}). Check the name, the network and, for a private model, your login."
+        ) from error
+
+
+def _content(path: Path) -> str:
+    """The file's hash, remembered until the file changes so that a rerun does not read gigabytes."""
+    from huggingface_hub import cached_assets_path
+
+    stat = path.stat()
+    state = digest(str(path.resolve()), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    memo = cached_assets_path("vlm_audit", "hashes") / state
+    if not memo.exists():
+        with replacing(memo) as draft:
+            draft.write_text(file_digest(path))
+    return memo.read_text()

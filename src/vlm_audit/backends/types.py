@@ -1,0 +1,117 @@
+"""What a backend is asked, and what it gives back."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, Protocol
+
+from PIL.Image import Image
+
+from vlm_audit.files import digest
+
+Finish = Literal["stop", "length", "refusal"]
+
+TOP_TOKENS = 20  # the most that OpenAI's API lists
+TOKEN_DECORATION = " \t\r\n*_`\"'()[]<>.,:;"
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image named by its pixels, and decoded only when a model needs it."""
+
+    digest: str
+    load: Callable[[], Image] = field(compare=False, repr=False)
+
+
+@dataclass(frozen=True)
+class Request:
+    """One turn of a conversation. A follow-up repeats its parent's image and system prompt."""
+
+    text: str
+    image: Picture | None = None
+    system: str = ""
+    parent: "Request | None" = None
+    prefill: str = ""  # the reply is made to start with this
+    max_tokens: int = 32
+    temperature: float = 0.0
+    samples: int = 1
+    seed: int = 0
+    watch: tuple[str, ...] = ()  # if any, record log-probabilities, and always those of these words
+    states: bool = False  # record pooled hidden states
+
+    @cached_property
+    def digest(self) -> str:
+        context = self.parent.digest if self.parent else [self.image and self.image.digest, self.system]
+        decoding = [self.max_tokens, float(self.temperature), self.samples, self.seed]
+        return digest(context, self.text, self.prefill, decoding, self.watch, self.states)
+
+    def turns(self, said: "Mapping[Request, str]") -> list[tuple[str, str]]:
+        """The (role, text) pairs so far. The image belongs before the first user turn's text."""
+        if self.parent:
+            before = [*self.parent.turns(said), ("assistant", said[self.parent].strip())]
+        else:
+            before = [("system", self.system)] if self.system else []
+        return [*before, ("user", self.text)]
+
+
+class Completion(NamedTuple):
+    text: str
+    finish: Finish
+
+
+class Token(NamedTuple):
+    """A generated token, with the raw log-probabilities of the candidates for its place."""
+
+    text: str
+    logprob: float
+    candidates: list[tuple[str, float]]
+
+
+@dataclass
+class Reply:
+    completions: list[Completion]
+    tokens: list[Token] = field(default_factory=list)
+    censored: bool = False  # the candidates are a top k only, so a watched word may be absent
+    states: dict[str, list[float]] = field(default_factory=dict)
+    served_by: str = ""  # the snapshot that a server says it used
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Identity:
+    """All that decides a reply besides the request."""
+
+    weights: str
+    precision: str = ""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.weights, self.precision, self.settings)
+
+    def key(self, request: Request) -> str:
+        return digest(self.digest, request.digest)
+
+
+Answered = list[tuple[Request, Reply]]
+
+
+class Backend(Protocol):
+    @property
+    def identity(self) -> Identity:
+        """Resolved without loading weights or calling a model."""
+
+    def check(self, requests: Sequence[Request]) -> None:
+        """Raise now for what would stop `run` later."""
+
+    def run(self, requests: Sequence[Request], said: Mapping[Request, str]) -> Iterator[Answered]:
+        """Replies as they finish. A follow-up comes after its parent, or the parent's text is in `said`."""
+
+
+def by_image(requests: Iterable[Request]) -> list[list[Request]]:
+    """Requests that open with the same system prompt and image, in order of first appearance."""
+    groups: dict[tuple[Picture | None, str], list[Request]] = {}
+    for request in requests:
+        groups.setdefault((request.image, request.system), []).append(request)
+    return list(groups.values())

@@ -1,0 +1,51 @@
+"""What plain transformers gives for a request. It shares no code with the engine."""
+
+import torch
+
+QUESTION = "Is there a pleural effusion in this chest radiograph?"
+OPTIONS = "\nA. Yes\nB. No\nAnswer with the letter of one option."
+FOLLOW_UP = "How confident are you that your answer is correct, from 0 to 100? Reply with one number."
+WATCH = ("A", "B", "Yes", "No")
+
+
+def encode(model, processor, request, earlier="", **image_options):
+    def turn(role, text, *before):
+        return {"role": role, "content": [*before, {"type": "text", "text": text}]}
+
+    messages = [turn("system", request.system)] if request.system else []
+    messages.append(
+        turn("user", (request.parent or request).text, *([{"type": "image"}] if request.image else []))
+    )
+    if request.parent:
+        messages += [turn("assistant", earlier.strip()), turn("user", request.text)]
+    prompt = processor.apply_chat_template(messages, add_generation_prompt=True) + request.prefill
+    vision = {"images": [request.image.load()], **image_options} if request.image else {}
+    return processor(text=[prompt], return_tensors="pt", **vision).to(model.device, model.dtype)
+
+
+def generate(model, processor, request, earlier="", **image_options):
+    """Greedy text and each step's probabilities, recomputing the whole sequence at every step."""
+    inputs = encode(model, processor, request, earlier, **image_options)
+    output = model.generate(
+        **inputs,
+        do_sample=False,
+        use_cache=False,
+        repetition_penalty=1.0,
+        max_new_tokens=request.max_tokens,
+        output_logits=True,
+        return_dict_in_generate=True,
+    )
+    ids = output.sequences[0, inputs["input_ids"].shape[1] :]
+    return processor.decode(ids, skip_special_tokens=True), torch.cat(output.logits).double().softmax(-1)
+
+
+def option_errors(reply, probabilities, tokenizer):
+    """At every step, the errors in the log-probability, and so in any ratio, of each option's spellings."""
+    errors = []
+    for token, step in zip(reply.tokens, probabilities, strict=True):
+        found = dict(token.candidates)
+        errors.append(abs(token.logprob - step.max().log().item()))
+        for spelling in ("A", " A", "B", " B", " Yes", " No"):
+            (index,) = tokenizer.encode(spelling, add_special_tokens=False)
+            errors.append(abs(found[spelling] - step[index].log().item()))
+    return errors
