@@ -1,0 +1,98 @@
+"""From the merged YAML to a checked study: selection, presets, and errors that name the key."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from vlm_audit.errors import AuditError, listing, suggestion
+from vlm_audit.fields import Settings
+from vlm_audit.study import Parameters, Study
+
+_KINDS = ("models", "tasks")
+_TAGS = {"transformers", "openai"}
+
+
+def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
+    settings = {
+        key: value for key, value in raw.items() if value is not None and not str(key).startswith("_")
+    }
+    presets = settings.pop("presets", {})
+    sections = [*Parameters.model_fields, "presets"]
+    for key, value in settings.items():
+        if key not in sections:
+            raise AuditError(f'"{key}" is not a section of a study. {suggestion(str(key), sections)}')
+        if not isinstance(value, dict):
+            raise AuditError(f"{key}: expected keys and values.")
+    if "study" not in settings:
+        raise AuditError(f"conf/{name}/parameters.yml is missing, or has no `study:` section.")
+
+    study = _validated(Study, {**settings["study"], "name": name}, root, "study")
+    for kind in _KINDS:
+        own, shipped = settings.get(kind, {}), presets.get(kind, {})
+        selected = getattr(study, kind)
+        for alias in own.keys() - set(selected):
+            # Most likely a mistyped --params, which would otherwise be ignored.
+            if not isinstance(own[alias], dict) or not own[alias].keys() & {"extends", "backend", "question"}:
+                raise AuditError(f"{kind}.{alias} is not in this study. {suggestion(str(alias), selected)}")
+        settings[kind] = {
+            alias: _definition(kind, alias, own, shipped, f"study.{kind}") for alias in selected
+        }
+    return _validated(Parameters, {**settings, "study": study}, root)
+
+
+def _definition(
+    kind: str, alias: str, own: Mapping[str, Any], shipped: Mapping[str, Any], named_by: str
+) -> dict[str, Any]:
+    """An entry laid over the one it extends. An entry with a preset's name extends that preset."""
+    if alias not in own and alias not in shipped:
+        known = map(str, [*own, *shipped])
+        raise AuditError(
+            f'{named_by}: "{alias}" is not a preset or one of `{kind}`. {suggestion(alias, known)}'
+        )
+    entry = own[alias] if alias in own else shipped[alias]
+    if not isinstance(entry, dict):
+        raise AuditError(f"{kind}.{alias}: expected keys and values.")
+    entry = dict(entry)
+    parent = entry.pop("extends", alias if alias in own and alias in shipped else None)
+    if parent is None:
+        return entry
+    # Each entry serves once, so a cycle ends in an unknown name.
+    if alias in own:
+        own = {key: value for key, value in own.items() if key != alias}
+    else:
+        own, shipped = {}, {key: value for key, value in shipped.items() if key != alias}
+    base = _definition(kind, str(parent), own, shipped, f"{kind}.{alias}.extends")
+    if isinstance(entry.get("source"), dict):
+        entry["source"] = {**base.get("source", {}), **entry["source"]}
+    return {**base, **entry}
+
+
+def _validated(model: type[Settings], values: dict[str, Any], root: Path, *within: str) -> Any:
+    try:
+        return model.model_validate(values, context={"root": root})
+    except ValidationError as error:
+        problems = [_problem([*within, *item["loc"]], item["type"], item["msg"]) for item in error.errors()]
+        raise AuditError(listing(problems, most=6, separator="\n")) from error
+
+
+def _problem(path: list[Any], kind: str, message: str) -> str:
+    # pydantic puts the backend or format that it tried into the path.
+    keys = [str(key) for key in path]
+    keys = [
+        k for i, k in enumerate(keys) if not (i == 2 and k in _TAGS) and not (i == 3 and keys[2] == "source")
+    ]
+    if kind == "extra_forbidden":
+        close = get_close_matches(keys[-1], set(_setting_names(Settings)) - {keys[-1]}, n=1, cutoff=0.75)
+        message = "not a setting here." + (f' Did you mean "{close[0]}"?' if close else "")
+    elif kind == "missing":
+        message = "this setting is required."
+    return ": ".join(filter(None, [".".join(keys), message.removeprefix("Value error, ")]))
+
+
+def _setting_names(model: type[BaseModel]) -> Iterator[str]:
+    yield from model.model_fields
+    for subclass in model.__subclasses__():
+        yield from _setting_names(subclass)

@@ -1,0 +1,146 @@
+"""The tables that join the pipelines. The catalog checks each one as it is saved and loaded."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+from pandera.pandas import Check, Column, DataFrameSchema
+
+# `unanswered` is for imports, which do not say why an answer is blank.
+STATUSES = ("answered", "abstained", "refused", "truncated", "unparsed", "unanswered")
+ORIGINAL, TEXT_ONLY, REVERSED, PARAPHRASE = "original", "text_only", "reversed", "paraphrase_"
+VIEW = rf"^({ORIGINAL}|{TEXT_ONLY}|{REVERSED}|{PARAPHRASE}\d+)$"
+ANSWERS = ""  # the signal of rows about the answers alone
+GROUP = "group:"  # starts the name of each attribute's column
+MISSING = "(missing)"  # the group of cases with no value. A null means that the task lacks the attribute.
+REPORTED_BY = ["model", "task"]
+
+
+def _text(*checks: Check, nullable: bool = False) -> Column:
+    return Column("str", list(checks), nullable=nullable)
+
+
+def _number(*checks: Check) -> Column:
+    return Column("float64", list(checks), nullable=True)
+
+
+def _count() -> Column:
+    return Column("int64", Check.ge(0))
+
+
+def _schema(columns: dict[str, Column], unique: list[str] | None = None) -> DataFrameSchema:
+    return DataFrameSchema(columns, unique=unique, strict=True, coerce=True)
+
+
+_UNIT = Check.in_range(0, 1)
+_CASE = {
+    "task": _text(),
+    "case_id": _text(),
+    "patient_id": _text(nullable=True),
+    "cluster": _text(),  # what is resampled: the patient, joined with any who share an image
+    "image_id": _text(nullable=True),
+    "label": _text(nullable=True),
+    "population": _text(nullable=True),
+    "lesion_area": _number(Check.ge(0)),
+    f"^{GROUP}": Column("str", nullable=True, regex=True, required=False),
+}
+_SLICE = {name: _text() for name in ("model", "task", "signal", "attribute", "group")}
+
+CASES = _schema({**_CASE, "image": _text(), "burned_in": Column("bool")}, ["task", "case_id"])
+
+COHORT = _schema({"task": _text(), "step": _text(), "cases": _count()}, ["task", "step"])
+
+MANIFEST = _schema(
+    {
+        **{name: _text() for name in ("model", "task", "case_id")},
+        "view": _text(Check.str_matches(VIEW)),
+        "role": _text(Check.isin(["answer", "forced", "stated", "samples"])),
+        "temperature": _number(),
+        **{name: _text() for name in ("key", "prompt_id", "options", "weights", "precision")},
+    },
+    ["model", "task", "case_id", "view", "role", "temperature"],
+)
+
+PREDICTIONS = _schema(
+    {
+        "model": _text(),
+        **_CASE,
+        "view": _text(Check.str_matches(VIEW)),
+        "signal": _text(),
+        "status": _text(Check.isin(STATUSES)),
+        "answer": _text(nullable=True),
+        "correct": Column("boolean", nullable=True),
+        "confidence": _number(_UNIT),
+        "entropy": _number(Check.ge(0)),
+        "option_mass": _number(),
+        "censored": Column("boolean", nullable=True),
+        "prompt_id": _text(nullable=True),
+        "positive": _text(nullable=True),
+        "deployment_prevalence": _number(_UNIT),
+        "note": _text(nullable=True),
+    },
+    ["model", "task", "case_id", "view", "signal"],
+)
+
+PROVENANCE = _schema(
+    {
+        **{name: _text() for name in ("model", "weights", "precision", "first_reply", "last_reply")},
+        "requests": _count(),
+    },
+    ["model"],
+)
+
+ESTIMATES = _schema(
+    {
+        **_SLICE,
+        "metric": _text(),
+        "at": _number(),
+        "prevalence": _number(_UNIT),
+        "versus": _text(),
+        **{name: _number() for name in ("value", "low", "high")},
+        **{name: _number(_UNIT) for name in ("p", "p_adjusted")},
+        "n": _count(),
+        "patients": _count(),
+        "note": _text(),
+        "detectable_gap": _number(),
+    },
+    [*_SLICE, "metric", "at", "prevalence", "versus"],
+)
+ESTIMATES.checks.append(Check(lambda t: t["value"].notna() | (t["note"] != ""), name="a blank has a reason"))
+
+CURVES = _schema(
+    {
+        **_SLICE,
+        "curve": _text(),
+        **{name: _number() for name in ("at", "x", "y", "low", "high")},
+        "n": _count(),
+        "patients": _count(),
+    }
+)
+
+FIGURES = _schema(
+    {
+        **{name: _text() for name in ("name", "model", "task", "caption")},
+        "png": Column("object"),
+        "pdf": Column("object"),
+    },
+    ["name"],
+)
+
+
+def table(schema: DataFrameSchema, rows: pd.DataFrame | Iterable[Mapping[str, Any]] = ()) -> pd.DataFrame:
+    """Rows as a table of the schema: its columns in order, with nulls for those not given."""
+    frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
+    types = {name: str(column.dtype) for name, column in schema.columns.items() if not column.regex}
+    extra = sorted(name for name in frame.columns if name not in types)
+    return schema.validate(frame.reindex(columns=[*types, *extra]).reset_index(drop=True))
+
+
+def stacked(schema: DataFrameSchema, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    filled = [frame for frame in frames if len(frame)]
+    return table(schema, pd.concat(filled, ignore_index=True) if filled else ())
+
+
+def attributes(rows: pd.DataFrame) -> list[str]:
+    """The attributes that these cases are grouped by."""
+    return [name.removeprefix(GROUP) for name in rows if name.startswith(GROUP) and rows[name].notna().any()]

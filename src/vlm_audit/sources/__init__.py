@@ -1,0 +1,1 @@
+"""Reading data sets, images and imported predictions. Nothing here imports Kedro."""

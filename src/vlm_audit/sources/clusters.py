@@ -1,0 +1,19 @@
+"""Which cases are not independent of one another."""
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+
+def clusters(cases: pd.DataFrame) -> pd.Series:
+    """A name for each set of rows linked by a case id, a patient or an image: the set's least case id."""
+    case_codes, _ = pd.factorize(cases["case_id"])
+    links = []
+    for column in ("patient_id", "image_id"):
+        if column in cases:
+            first = pd.Series(case_codes).groupby(cases[column].to_numpy()).transform("first")
+            links.append(np.stack([case_codes, first])[:, first.notna()].astype(int))
+    edges = np.concatenate([np.stack([case_codes, case_codes]), *links], axis=1)
+    _, component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges))), directed=False)
+    return cases["case_id"].groupby(component[case_codes]).transform("min")

@@ -1,0 +1,45 @@
+"""Comparing cell values as people type them: in any case, with stray spaces, and 1.0 for 1."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+import pandas as pd
+
+_TRUTH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+
+
+def _whole(text: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", " ".join(text.split()))
+
+
+def canonical(text: str) -> str:
+    return _whole(text).casefold()
+
+
+def truth(text: str) -> bool | None:
+    return _TRUTH.get(canonical(text))
+
+
+def match_option(text: str, options: Iterable[str]) -> str | None:
+    """The option that a value means. yes, true and 1 stand for one another, as do no, false and 0."""
+    known = {canonical(option): option for option in options}
+    if canonical(text) in known:
+        return known[canonical(text)]
+    alike = [
+        option for option in known.values() if truth(option) is not None and truth(option) == truth(text)
+    ]
+    # Among options 0, 1 and 2, "yes" means nothing in particular.
+    numbered = any(name.isdigit() and truth(name) is None for name in known)
+    return alike[0] if len(alike) == 1 and not numbered else None
+
+
+def unify(values: pd.Series, key: Callable[[str], str] = canonical) -> pd.Series:
+    """Each value in the commonest of its spellings."""
+    counts = values.value_counts()
+    spellings: dict[str, Counter[str]] = {}
+    for value, count in sorted(counts.items()):
+        spellings.setdefault(key(value), Counter())[_whole(value)] += count
+    return values.map({value: spellings[key(value)].most_common(1)[0][0] for value in counts.index}).astype(
+        "str"
+    )

@@ -1,0 +1,206 @@
+"""What a study file may say, and the default for all that it leaves out."""
+
+import re
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from vlm_audit.errors import listing
+from vlm_audit.fields import Label, Names, OneOrMore, Settings, Share, Wording, from_root
+from vlm_audit.sources.base import Grouping
+from vlm_audit.sources.imports import Import
+from vlm_audit.sources.nih import NihSource
+from vlm_audit.sources.simulated_mri import SimulatedMriSource
+from vlm_audit.sources.table import TableSource
+from vlm_audit.sources.values import canonical, match_option
+
+
+class Study(Settings):
+    name: str
+    models: Names = Field(default_factory=list)
+    tasks: Names = Field(default_factory=list)
+    imports: Annotated[list[Import], OneOrMore] = Field(default_factory=list)
+    allow_hosts: Names = Field(default_factory=list)
+    seed: NonNegativeInt = 42
+
+    @model_validator(mode="after")
+    def _has_something_to_audit(self) -> Self:
+        if self.models and not self.tasks:
+            raise ValueError("there are models but no tasks")
+        if not self.models and not self.imports:
+            raise ValueError("list models and tasks, or imports")
+        return self
+
+
+class Protocol(Settings):
+    samples: NonNegativeInt = 15
+    temperatures: Annotated[list[PositiveFloat], OneOrMore] = Field(default=[0.5, 1.0])
+    stated: bool = True
+    reversed_options: bool = True
+    text_only: bool = True
+    states: bool = False
+
+
+class TransformersModel(Settings):
+    backend: Literal["transformers"]
+    model: str
+    revision: str | None = None
+    max_tokens: PositiveInt = 32
+    device: Annotated[str, Field(pattern=r"^(cpu|mps|cuda(:\d+)?)$")] | None = None
+    precision: Literal["float32", "bfloat16", "float16"] | None = None
+    image_options: dict[str, Any] = Field(default_factory=dict)
+    batch_size: PositiveInt | None = None
+
+    @field_validator("model")
+    @classmethod
+    def _folder_or_hub_name(cls, model: str, info: ValidationInfo) -> str:
+        folder = from_root(Path(model), info)
+        return (
+            str(folder) if folder.is_dir() or model.startswith((".", "~")) or model.count("/") > 1 else model
+        )
+
+
+class OpenAIModel(Settings):
+    backend: Literal["openai"]
+    model: str
+    base_url: str = "https://api.openai.com/v1"
+    api_key_env: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")] | None = None
+    revision: Label | None = None
+    max_tokens: PositiveInt = 256
+    logprobs: bool = True
+    extra_body: dict[str, Any] = Field(default_factory=dict)
+    concurrency: PositiveInt = 4
+    retries: NonNegativeInt = 4
+    timeout: PositiveFloat = 120
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_url(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write it like http://127.0.0.1:8000/v1")
+        if "@" in parts.netloc or parts.query or "\\" in url:
+            raise ValueError("give a plain address, and name the key's variable under api_key_env")
+        return url
+
+
+Model = TransformersModel | OpenAIModel
+
+
+class Subset(Settings):
+    size: PositiveInt | None = None
+    prevalence: Share | None = None
+    cases: list[str] | None = None
+
+    @model_validator(mode="after")
+    def _size_or_cases(self) -> Self:
+        if (self.size is None) == (self.cases is None) or (self.cases and self.prevalence):
+            raise ValueError("give a size, with or without a prevalence, or else a list of cases")
+        return self
+
+
+class Prompts(Settings):
+    system: str = ""
+    answer: str = "{question}\n{options}\nAnswer with the letter of one option."
+    unsure: str = "If you cannot tell, answer UNSURE."
+    confidence: str = (
+        "How confident are you that your answer is correct, from 0 to 100? Reply with one number."
+    )
+
+    @field_validator("answer")
+    @classmethod
+    def _has_both_slots(cls, template: str) -> str:
+        if "{question}" not in template or "{options}" not in template:
+            raise ValueError("the template needs {question} and {options}")
+        return template
+
+
+class Task(Grouping):
+    source: Annotated[TableSource | NihSource | SimulatedMriSource, Field(discriminator="format")]
+    question: Wording
+    paraphrases: Annotated[list[Wording], OneOrMore] = Field(default_factory=list)
+    options: Annotated[dict[Label, Wording], Field(min_length=2, max_length=len(ascii_uppercase))]
+    positive: Label | None = None
+    allow_unsure: bool = False
+    prompts: Prompts = Prompts()
+    subset: Subset | None = None
+    prevalence: Share | None = None
+    max_side: PositiveInt = 1024
+    skip_unreadable: bool = False
+
+    @field_validator("subset", mode="before")
+    @classmethod
+    def _number_is_size(cls, subset: Any) -> Any:
+        return {"size": subset} if isinstance(subset, int) else subset
+
+    @field_validator("options")
+    @classmethod
+    def _distinct(cls, options: dict[str, str]) -> dict[str, str]:
+        if any(len(set(map(canonical, texts))) < len(options) for texts in (options, options.values())):
+            raise ValueError("two options have the same label or wording")
+        return options
+
+    @field_validator("positive")
+    @classmethod
+    def _is_an_option(cls, positive: str | None, info: ValidationInfo) -> str | None:
+        if positive is None or "options" not in info.data:
+            return positive
+        if (option := match_option(positive, info.data["options"])) is None:
+            raise ValueError(f'"{positive}" is not one of the options {listing(info.data["options"])}')
+        return option
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if self.positive is None and (self.prevalence or (self.subset and self.subset.prevalence)):
+            raise ValueError("a prevalence needs `positive`")
+        if self.question in self.paraphrases:
+            raise ValueError("a paraphrase repeats the question, and would always agree with it")
+        self.source.check_attributes([*self.groups, *self.cuts])
+        return self
+
+
+class Resampling(Settings):
+    draws: Annotated[int, Field(ge=200)] = 1000
+
+
+class Calibration(Settings):
+    bins: Annotated[int, Field(ge=1, le=100)] = 10
+
+
+class Deferral(Settings):
+    budgets: Annotated[list[Share], OneOrMore, Field(min_length=1)] = Field(default=[0.05, 0.10, 0.20])
+
+
+class Parameters(Settings):
+    """A whole study. `models` and `tasks` hold the selected ones only, with their presets filled in."""
+
+    study: Study
+    protocol: Protocol = Protocol()
+    models: dict[str, Annotated[Model, Field(discriminator="backend")]]
+    tasks: dict[str, Task]
+    resampling: Resampling = Resampling()
+    calibration: Calibration = Calibration()
+    deferral: Deferral = Deferral()
+
+    @model_validator(mode="after")
+    def _names_are_fit_to_show(self) -> Self:
+        for name in [*self.models, *self.tasks]:
+            if not re.fullmatch(r"[\w-]+", name):  # `--params` splits on dots and commas
+                raise ValueError(f'the name "{name}" may have only letters, digits, "_" and "-"')
+        for name, task in self.tasks.items():
+            if task.source.simulated and "simulated" not in name:
+                raise ValueError(
+                    f'put "simulated" in the name of the task "{name}", so that every table says so'
+                )
+        return self
