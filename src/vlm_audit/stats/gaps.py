@@ -1,0 +1,143 @@
+"""Whether a group's outcomes differ from the rest's by more than chance."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtrit
+
+from vlm_audit.stats.calibration import bin_residuals
+from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.stats.resampling import FEW, Patients
+
+MAX_DISTINCT = 20  # a signal with more values than this is cut into deciles
+ENOUGH_EXCEEDANCES = 100  # a p-value is then known to a tenth of itself, and drawing stops
+_NONE_SEEN = 3.69 / 1.96  # over n, the standard error that matches the exact interval for 0 of n
+
+Null = Callable[[np.random.Generator, int], np.ndarray]
+
+
+class Gap(NamedTuple):
+    estimate: Estimate
+    detectable: Estimate  # the gap that would be found four times in five
+
+
+def confidence_strata(confidence: np.ndarray) -> np.ndarray:
+    distinct, level = np.unique(confidence, return_inverse=True)
+    if len(distinct) <= MAX_DISTINCT:
+        return level
+    edges = np.unique(np.quantile(confidence, np.arange(1, 10) / 10, method="inverted_cdf"))
+    # Each edge is a stratum of its own if many cases sit on it, as stated values and saturated ones do.
+    piled = np.isin(confidence, distinct[np.bincount(level) >= len(confidence) / 10])
+    return 2 * np.searchsorted(edges, confidence) + piled
+
+
+def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.ndarray | None = None) -> Gap:
+    """The members' mean outcome less the others', within strata.
+
+    Each of the three ways to draw the null fails on some kind of data, so p is the largest of theirs.
+    """
+    fewest = min(patients[member].count, patients[~member].count)
+    if fewest < FEW:
+        return Gap(*[blank(f"fewer than {FEW} patients on one side")] * 2)
+    level = np.zeros(len(outcome), int) if strata is None else np.unique(strata, return_inverse=True)[1]
+    # A fixed order, so that the permutations do not depend on the order of the rows.
+    order = np.lexsort((member, outcome, patients.codes, level))
+    outcome, member, level, patients = (
+        outcome[order].astype(float),
+        member[order],
+        level[order],
+        patients[order],
+    )
+    e, g = _centred(outcome, level), _centred(member, level)
+    spread = g @ g
+    if spread < 1e-9:
+        return Gap(*[blank("the groups' confidences do not overlap")] * 2)
+    value = float(g @ e / spread)
+
+    nulls = [_sign_flips(patients.sums(g * e) / spread), _within_strata(e / spread, member, level)]
+    if (whole := _whole_patients(member, patients)) is not None:
+        nulls.append(_between_patients(e, whole, level, patients))
+    p = _largest_p(value, nulls, patients)
+
+    residual = e - value * g
+    pooled = np.sqrt(residual @ residual / max(len(e) - level.max() - 2, 1) / spread)
+    clustered = np.sqrt((patients.sums(g * residual) ** 2).sum() * fewest / (fewest - 1)) / spread
+    error = max(pooled, clustered)
+    half = max(stdtrit(fewest - 1, 0.975) * error, 1.96 * _NONE_SEEN / fewest)
+    detectable = Estimate(2.8 * float(max(error, _NONE_SEEN / fewest)))
+    return Gap(
+        Estimate(value, value - half, value + half, p).within(min(value, -1), max(value, 1)), detectable
+    )
+
+
+def _centred(values: np.ndarray, level: np.ndarray) -> np.ndarray:
+    return values - (np.bincount(level, values) / np.bincount(level))[level]
+
+
+def _whole_patients(group: np.ndarray, patients: Patients) -> np.ndarray | None:
+    """Each patient's group, if no patient is in two."""
+    of_patient = np.zeros(patients.count, group.dtype)
+    of_patient[patients.codes] = group
+    return of_patient if (of_patient[patients.codes] == group).all() else None
+
+
+def _shuffled(random: np.random.Generator, values: np.ndarray, size: int) -> np.ndarray:
+    return random.permuted(np.tile(values, (size, 1)), axis=1)
+
+
+def _sign_flips(sums: np.ndarray) -> Null:
+    return lambda random, size: random.choice([-1.0, 1.0], (size, len(sums))) @ sums
+
+
+def _within_strata(e: np.ndarray, member: np.ndarray, level: np.ndarray) -> Null:
+    strata = [level == k for k in range(level.max() + 1)]
+    return lambda random, size: np.sum([_shuffled(random, member[s], size) @ e[s] for s in strata], axis=0)
+
+
+def _between_patients(e: np.ndarray, member: np.ndarray, level: np.ndarray, patients: Patients) -> Null:
+    sums, totals = patients.sums(e), np.bincount(level)
+    counts = patients.sums_by(level, len(totals), np.ones(len(e))).toarray()
+
+    def draw(random: np.random.Generator, size: int) -> np.ndarray:
+        shuffled = _shuffled(random, member, size).astype(float)
+        inside = shuffled @ counts
+        spread = (inside * (1 - inside / totals)).sum(axis=1)
+        return np.divide(shuffled @ sums, spread, out=np.full(size, np.inf), where=spread > 1e-9)
+
+    return draw
+
+
+def _largest_p(value: float, nulls: list[Null], patients: Patients) -> float:
+    random, drawn, exceedances = np.random.default_rng(patients.seed), 0, np.zeros(len(nulls))
+    for size in patients.blocks(max(len(patients.codes), 10_000)):
+        exceedances += [(np.abs(null(random, size)) >= abs(value) - 1e-12).sum() for null in nulls]
+        drawn += size
+        if exceedances.max() >= ENOUGH_EXCEEDANCES:
+            break
+    return float(1 + exceedances.max()) / (1 + drawn)
+
+
+def ece_spread(
+    confidence: np.ndarray, correct: np.ndarray, group: np.ndarray, patients: Patients, bins: int = 10
+) -> dict[str, Estimate]:
+    """The groups' largest ECE against their smallest, and the mean such gap when groups are shuffled."""
+    names, level = np.unique(group, return_inverse=True)
+    # A patient with cases in two groups (an age that crosses a cut) is shuffled as two.
+    units = Patients.of(patients.codes * len(names) + level, patients.seed, patients.draws)
+    of_unit = np.zeros(units.count, int)
+    of_unit[units.codes] = level
+    residuals, sizes = bin_residuals(confidence, correct, units, bins), units.sizes
+
+    def eces(assigned: np.ndarray) -> np.ndarray:
+        sides: Iterator[np.ndarray] = (assigned == k for k in range(len(names)))
+        return np.array([np.abs(side @ residuals).sum(axis=-1) / (side @ sizes) for side in sides])
+
+    observed, random = eces(of_unit), np.random.default_rng(patients.seed)
+    by_chance = [np.ptp(eces(_shuffled(random, of_unit, size)), axis=0) for size in units.blocks(units.count)]
+    least, most = float(observed.min()), float(observed.max())
+    return {
+        "ece_gap": Estimate(most - least, note="not a test: compare it with ece_gap_floor"),
+        "ece_gap_floor": Estimate(float(np.concatenate(by_chance).mean())),
+        "ece_ratio": Estimate(most / least) if least > 1e-12 else blank("the smallest ECE is 0"),
+    }

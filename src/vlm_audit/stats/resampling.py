@@ -1,0 +1,83 @@
+"""The patient-level bootstrap. A resample is a row of weights over patients."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
+
+from vlm_audit.stats.estimate import Estimate
+
+FEW = 5  # resamples of fewer patients than this say nothing about spread
+BLOCK = 2_000_000  # cells of a matrix of draws that are held at once
+
+Statistic = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Patients:
+    """The patient of each case. The same patients and seed give the same resamples, in any row order."""
+
+    codes: np.ndarray
+    count: int
+    seed: int
+    draws: int
+
+    @classmethod
+    def of(cls, ids: ArrayLike, seed: int = 0, draws: int = 1000) -> "Patients":
+        distinct, codes = np.unique(np.asarray(ids), return_inverse=True)
+        return cls(codes, len(distinct), seed, draws)
+
+    def __getitem__(self, keep: np.ndarray) -> "Patients":
+        return Patients.of(self.codes[keep], self.seed, self.draws)
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.codes, minlength=self.count).astype(float)
+
+    @property
+    def clustered(self) -> bool:
+        return self.count < len(self.codes)
+
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.codes, values, self.count)
+
+    def sums_by(self, level: np.ndarray, levels: int, values: np.ndarray) -> csr_array:
+        """Patients by levels."""
+        return csr_array((values.astype(float), (self.codes, level)), shape=(self.count, levels))
+
+    def blocks(self, width: int) -> Iterator[int]:
+        """How many draws to make at a time, when each takes `width` cells."""
+        size = max(1, BLOCK // max(width, 1))
+        for start in range(0, self.draws, size):
+            yield min(size, self.draws - start)
+
+    def resampled(self, statistic: Statistic) -> np.ndarray:
+        random, results = np.random.default_rng(self.seed), []
+        for size in self.blocks(len(self.codes)):
+            picks = (
+                random.integers(self.count, size=(size, self.count)) + self.count * np.arange(size)[:, None]
+            )
+            weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                results.append(statistic(weights))
+        return np.concatenate(results)
+
+    def observed(self, statistic: Statistic) -> np.ndarray:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return statistic(np.ones((1, self.count)))[0]
+
+    def percentiles(self, statistic: Statistic) -> list[Estimate]:
+        """Each column of a statistic, with its 95% percentile interval."""
+        values = np.atleast_1d(self.observed(statistic))
+        if self.count < FEW:
+            return [without_interval(value) for value in values]
+        ends = np.nanpercentile(self.resampled(statistic).reshape(self.draws, -1), [2.5, 97.5], axis=0)
+        return [
+            Estimate(*map(float, row)).spanning(row[0], row[0]) for row in zip(values, *ends, strict=True)
+        ]
+
+
+def without_interval(value: float) -> Estimate:
+    return Estimate(float(value), note=f"no interval: fewer than {FEW} patients")
