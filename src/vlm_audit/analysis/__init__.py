@@ -1,0 +1,1 @@
+"""What the four analyses share: slices of predictions, common measures, and the style of figures."""

@@ -1,0 +1,100 @@
+"""The measures that calibration gives for all cases and equity gives for each group."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vlm_audit.analysis.slices import Row, Slice
+from vlm_audit.schemas import STATUSES
+from vlm_audit.stats import calibration, rates
+from vlm_audit.stats.estimate import Estimate, blank
+
+NO_POSITIVE = "no positive label is declared, or the answers are not given"
+MAX_LABELS = 26  # more than this are open answers, which have no classes to balance
+
+
+def answer_measures(cases: Slice) -> Iterator[Row]:
+    unknown = int(cases.cases["patient_id"].isna().sum())
+    note = f"{unknown} cases have no patient id, and each counts as a patient" if unknown else ""
+    yield cases.row("cases", Estimate(len(cases), note=note))
+    for status in STATUSES:
+        yield cases.row(f"count_{status}", Estimate((cases.cases["status"] == status).sum()))
+    answered = cases.answered
+    yield cases.rate("answer_rate", cases.cases["correct"].notna())
+    yield answered.rate("accuracy", answered.correct, "no case was answered")
+    yield from _against_chance(answered)
+    yield from _diagnostic_rates(cases)
+
+
+def _against_chance(answered: Slice) -> Iterator[Row]:
+    labels = answered.cases["label"]
+    if not len(answered):
+        balanced = blank("no case was answered")
+    elif labels.isna().any() or labels.nunique() > MAX_LABELS:
+        balanced = blank("the labels are not given, or are open answers")
+    else:
+        balanced = rates.balanced_accuracy(answered.correct, labels.to_numpy(str), answered.patients)
+    yield answered.row("balanced_accuracy", balanced)
+    if not np.isnan(balanced.value):
+        yield answered.row("balanced_accuracy_floor", Estimate(1 / labels.nunique()))
+        commonest = answered.cases["answer"].mode()[0]
+        yield answered.rate("commonest_answer_rate", answered.cases["answer"] == commonest)
+
+
+def _diagnostic_rates(cases: Slice) -> Iterator[Row]:
+    if not cases.has_positive:
+        for metric in ("prevalence", "detection_rate", "sensitivity", "specificity", "ppv", "npv"):
+            yield cases.row(metric, blank(NO_POSITIVE))
+        return
+    yield cases.rate("prevalence", cases.is_positive("label"))
+    positives = cases.where(cases.is_positive("label"))
+    yield positives.rate("detection_rate", positives.correct, "no positive cases")
+    for metric, given, positive, if_empty in (
+        ("sensitivity", "label", True, "no positive case was answered"),
+        ("specificity", "label", False, "no negative case was answered"),
+        ("ppv", "answer", True, "no answer was positive"),
+        ("npv", "answer", False, "no answer was negative"),
+    ):
+        side = cases.answered.where(cases.answered.is_positive(given) == positive)
+        yield side.rate(metric, side.is_positive("label") == side.is_positive("answer"), if_empty)
+
+
+def signal_measures(signal: Slice, bins: int) -> Iterator[Row]:
+    scored = signal.scored
+    if not len(scored):
+        for metric in ("ece", "ece_floor", "overconfidence", "brier", "auroc", "diagnostic_auroc"):
+            yield scored.row(metric, blank(signal.why_unscored))
+        return
+    confidence, correct, patients = scored.confidence, scored.correct, scored.patients
+    estimates = {
+        "ece": calibration.ece(confidence, correct, patients, bins),
+        "ece_floor": calibration.ece_floor(confidence, correct, patients, bins),
+        "overconfidence": rates.mean(confidence - correct, patients, least=-1),
+        "brier": rates.mean((confidence - correct) ** 2, patients),
+        "auroc": calibration.auroc(confidence, correct, patients, "the answers are all right or all wrong"),
+        "diagnostic_auroc": _diagnostic_auroc(scored),
+    }
+    for metric, estimate in estimates.items():
+        yield scored.row(metric, estimate)
+
+
+def _diagnostic_auroc(scored: Slice) -> Estimate:
+    if not scored.has_positive:
+        return blank(NO_POSITIVE)
+    if len({*scored.cases["label"], *scored.cases["answer"]}) > 2:
+        return blank("with more than two options, confidence does not imply the positive one's probability")
+    implied = np.where(scored.is_positive("answer"), scored.confidence, 1 - scored.confidence).round(15)
+    return calibration.auroc(
+        implied, scored.is_positive("label"), scored.patients, "every case has one label"
+    )
+
+
+def reliability(signal: Slice, bins: int) -> Iterator[Row]:
+    """Accuracy against mean confidence, for each bin with cases. `at` is the bin's lower edge."""
+    if signal.withheld:
+        return
+    level = calibration.bin_of(signal.scored.confidence, bins)
+    for index in np.unique(level):
+        cases = signal.scored.where(level == index)
+        accuracy = rates.proportion(cases.correct, cases.patients)
+        yield cases.point("reliability", index / bins, cases.confidence.mean(), accuracy)

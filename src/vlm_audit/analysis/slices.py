@@ -1,0 +1,154 @@
+"""A slice of `predictions`, and the rows of `estimates` and `curves` that describe it."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import isnan, nan
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vlm_audit.schemas import ANSWERS, GROUP, ORIGINAL, REPORTED_BY
+from vlm_audit.stats.calibration import CONSTANT_BELOW
+from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.stats.rates import proportion
+from vlm_audit.stats.resampling import FEW, Patients
+
+SMALL_GROUP = 30  # cases
+WITHHELD = f"withheld: fewer than {FEW} patients"
+CONSTANT = "this signal is nearly constant"
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Cases of one model and task, with one row each, in the order of their ids."""
+
+    cases: pd.DataFrame
+    seed: int
+    draws: int
+    model: str
+    task: str
+    signal: str = ANSWERS
+    attribute: str = ""
+    group: str = ""
+    withheld: bool = False  # too few patients to share any figure
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.cases)
+
+    def where(self, keep: pd.Series | np.ndarray) -> "Slice":
+        return replace(self, cases=self.cases[keep])
+
+    def noting(self, note: str) -> "Slice":
+        return replace(self, notes=(*self.notes, note))
+
+    def part(self, attribute: str, group: str, keep: pd.Series) -> "Slice":
+        part = replace(self.where(keep), attribute=attribute, group=group)
+        part = replace(part, withheld=0 < part.patients.count < FEW)
+        return part.noting(f"small group: under {SMALL_GROUP} cases") if len(part) < SMALL_GROUP else part
+
+    def groups(self, attribute: str) -> list["Slice"]:
+        values = self.cases[GROUP + attribute]
+        return [self.part(attribute, group, values == group) for group in sorted(values.dropna().unique())]
+
+    @cached_property
+    def patients(self) -> Patients:
+        return Patients.of(pd.factorize(self.cases["cluster"], sort=True)[0], self.seed, self.draws)
+
+    @cached_property
+    def answered(self) -> "Slice":
+        return self.where(self.cases["correct"].notna())
+
+    @cached_property
+    def scored(self) -> "Slice":
+        """The answered cases that have a confidence, with what limits the signal noted."""
+        scored = self.answered.where(self.answered.cases["confidence"].notna())
+        if len(scored) and (lacking := len(self.answered) - len(scored)):
+            scored = scored.noting(f"{lacking} of {len(self.answered)} answers have no confidence")
+        if censored := scored.cases["censored"].sum():
+            scored = scored.noting(f"for {censored} answers the server did not list every option")
+        return (
+            scored.noting(CONSTANT)
+            if len(scored) > 1 and scored.confidence.std() < CONSTANT_BELOW
+            else scored
+        )
+
+    @property
+    def why_unscored(self) -> str:
+        reasons = self.answered.cases["note"].mode()
+        return f"no confidence: {reasons[0]}" if len(reasons) else "no case was answered"
+
+    @property
+    def correct(self) -> np.ndarray:
+        return self.cases["correct"].to_numpy(bool, na_value=False)
+
+    @property
+    def confidence(self) -> np.ndarray:
+        return self.cases["confidence"].to_numpy()
+
+    @property
+    def has_positive(self) -> bool:
+        return bool(self.cases["positive"].notna().all())
+
+    def is_positive(self, column: str) -> np.ndarray:
+        return (self.cases[column] == self.cases["positive"]).to_numpy()
+
+    def row(self, metric: str, estimate: Estimate, at: float = nan, prevalence: float = nan) -> Row:
+        if self.withheld:
+            estimate = blank(WITHHELD)
+        elif not isnan(estimate.value):
+            estimate = estimate.noting(*self.notes)
+        setting = {"metric": metric, "at": at, "prevalence": prevalence, "versus": ""}
+        return {**self._identity(), **setting, **estimate._asdict()}
+
+    def rate(self, metric: str, hit: pd.Series | np.ndarray, if_empty: str = "no cases") -> Row:
+        return self.row(metric, proportion(np.asarray(hit, bool), self.patients, if_empty))
+
+    def point(self, curve: str, at: float, x: float, y: Estimate) -> Row:
+        return {
+            **self._identity(),
+            "curve": curve,
+            "at": at,
+            "x": x,
+            "y": y.value,
+            "low": y.low,
+            "high": y.high,
+        }
+
+    def _identity(self) -> Row:
+        names = {name: getattr(self, name) for name in ("model", "task", "signal", "attribute", "group")}
+        return {**names, "n": len(self), "patients": self.patients.count}
+
+
+@dataclass(frozen=True)
+class Audit:
+    """All that was predicted for one model and task."""
+
+    answers: Slice
+    signals: dict[str, Slice]
+    other_views: pd.DataFrame  # the answers in every view but the original
+
+    @property
+    def primary(self) -> str | None:
+        usable = [name for name, signal in self.signals.items() if len(signal.scored)]
+        return next(iter(in_order(usable)), None)
+
+
+def in_order(signals: Iterable[str]) -> list[str]:
+    """`token`, then `stated`, then the rest. The first that has values is the primary signal."""
+    return sorted(set(signals) - {ANSWERS}, key=lambda name: (name != "token", name != "stated", name))
+
+
+def audits(predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[Audit]:
+    for (model, task), rows in predictions.sort_values("case_id").groupby(REPORTED_BY):
+        original = rows["view"] == ORIGINAL
+        slices = {
+            signal: Slice(cases.reset_index(drop=True), seed, draws, model, task, signal)
+            for signal, cases in rows[original].groupby("signal")
+        }
+        others = rows[~original & (rows["signal"] == ANSWERS)]
+        yield Audit(slices[ANSWERS], {name: slices[name] for name in in_order(slices)}, others)

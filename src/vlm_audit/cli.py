@@ -1,0 +1,32 @@
+"""`kedro run`, with a user's mistake shown as a short error. Kedro finds this module by its name."""
+
+from typing import Any
+
+import click
+from kedro.framework.cli.project import run as kedro_run
+from kedro.framework.project import pipelines as registered
+
+from vlm_audit.errors import AuditError, suggestion
+
+
+@click.group(name="vlm-audit")
+def cli() -> None:
+    """Commands of this project."""
+
+
+@cli.command(params=kedro_run.params, help=kedro_run.help)
+@click.pass_context
+def run(context: click.Context, /, pipeline: str | None, pipelines: list[str], **options: Any) -> Any:
+    # Kedro deprecates --pipeline for --pipelines. Both are part of this project's interface.
+    names = [*pipelines, *([pipeline] if pipeline else [])]
+    for name in set(names) - set(registered):
+        raise click.ClickException(f'There is no pipeline "{name}". {suggestion(name, registered)}')
+    try:
+        return context.invoke(kedro_run, pipeline=None, pipelines=names, **options)
+    except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, AuditError):  # Kedro wraps what a dataset raises
+            cause = cause.__cause__
+        if cause is None:
+            raise
+        raise click.ClickException(str(cause)) from error

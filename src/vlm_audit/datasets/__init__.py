@@ -1,0 +1,1 @@
+"""The custom Kedro datasets."""

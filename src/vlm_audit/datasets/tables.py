@@ -1,0 +1,67 @@
+"""Versioned Parquet tables. None has a preview, because kedro-viz would publish patients' rows."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vlm_audit.datasets.versioned import VersionedFile
+from vlm_audit.errors import AuditError
+from vlm_audit.files import replacing
+
+FORMAT = 1
+STAMP = "vlm_audit"
+
+
+class TableDataset(VersionedFile[pd.DataFrame]):
+    def load(self) -> pd.DataFrame:
+        self.stamp()
+        table = pq.read_table(self._get_load_path()).to_pandas()
+        table.attrs = {}
+        return table
+
+    def save(self, data: pd.DataFrame) -> None:
+        table = pa.Table.from_pandas(data, preserve_index=False)
+        stamp = json.dumps({**data.attrs.get(STAMP, {}), "format": FORMAT})
+        with replacing(Path(self._get_save_path())) as draft:
+            pq.write_table(table.replace_schema_metadata({**table.schema.metadata, STAMP: stamp}), draft)
+        if self.published:
+            self.publish(data, self.published)
+
+    def stamp(self) -> dict[str, Any] | None:
+        """The format and lineage of the version that `load` would give, without reading its rows."""
+        if not self.exists():
+            return None
+        path = self._get_load_path()
+        try:
+            stamp = json.loads((pq.read_schema(path).metadata or {}).get(STAMP.encode(), "{}"))
+        except pa.ArrowInvalid as error:
+            raise AuditError(f"{path} is damaged. Run the pipeline that makes it again.") from error
+        if stamp.get("format") != FORMAT:
+            raise AuditError(f"{path} is not in a format that this version reads. Upgrade vlm-audit.")
+        return stamp
+
+    def publish(self, data: pd.DataFrame, path: Path) -> None:
+        """As CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
+        texts = data.select_dtypes("str")
+        inert = {name: texts[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts}
+        with replacing(path) as draft:
+            data.assign(**inert).to_csv(draft, index=False, float_format="%.10g")
+
+
+class FiguresDataset(TableDataset):
+    """Figures as the rows of a table, so that they are versioned and stamped like one."""
+
+    def publish(self, data: pd.DataFrame, path: Path) -> None:
+        """As `<path>-<name>.png` and `.pdf`, in place of those of the version before."""
+        for kind in ("png", "pdf"):
+            files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind], strict=True))
+            for name, content in files.items():
+                with replacing(path.parent / name) as draft:
+                    draft.write_bytes(content)
+            for old in path.parent.glob(f"{path.name}-*.{kind}"):
+                if old.name not in files:
+                    old.unlink()

@@ -1,0 +1,33 @@
+"""A versioned local file that appears whole or not at all."""
+
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
+
+from kedro.io import AbstractVersionedDataset, Version
+
+T = TypeVar("T")
+
+
+class VersionedFile(AbstractVersionedDataset[T, T]):
+    """`publish` gives the `path` where a subclass also keeps its newest version, in a form for people."""
+
+    def __init__(
+        self,
+        filepath: str,
+        version: Version | None = None,
+        publish: dict[str, str] | None = None,
+        metadata: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(PurePosixPath(filepath), version)
+        self.published = Path(publish["path"]) if publish else None
+        self.metadata = metadata
+
+    def _get_versions(self) -> list[str]:
+        # Kedro's glob would read brackets in the project's own path as a pattern.
+        return sorted(map(str, Path(self._filepath).glob(f"*/{self._filepath.name}")), reverse=True)
+
+    def _exists(self) -> bool:
+        return Path(self._get_load_path()).is_file()
+
+    def _describe(self) -> dict[str, Any]:
+        return {"filepath": self._filepath, "version": self._version}

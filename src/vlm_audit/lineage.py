@@ -1,0 +1,86 @@
+"""Knowing whether a stored table still follows from the study as it now stands.
+
+Each table is stamped with a hash of its content and of each input of the node that made it. It is
+current when those inputs still hash the same, and are themselves current.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from kedro.pipeline import Pipeline
+from kedro.pipeline.node import Node
+from pydantic_core import to_jsonable_python
+
+from vlm_audit.datasets.tables import TableDataset
+from vlm_audit.files import digest, file_digest
+from vlm_audit.sources.base import Source
+from vlm_audit.sources.imports import Import
+
+
+def content_digest(table: pd.DataFrame) -> str:
+    rows = pd.util.hash_pandas_object(table, index=False, categorize=False).to_numpy()
+    return digest(list(table.columns), hashlib.sha256(rows.tobytes()).hexdigest())
+
+
+class Lineage:
+    def __init__(self, whole: Pipeline, catalog: Any, root: Path) -> None:
+        self.catalog, self.root = catalog, root
+        self.makers = {output: node for node in whole.nodes for output in node.outputs}
+
+    def is_table(self, name: str) -> bool:
+        return isinstance(self.catalog.get(name), TableDataset)
+
+    def inputs_of(self, node: Node) -> dict[str, str]:
+        """The present hash of each setting, user's table and upstream table that a node reads."""
+        hashes = {}
+        for name in node.inputs:
+            if name.startswith("params:"):
+                value = self.catalog.load(name)
+                # Paths count from the root, so that a project can be moved.
+                text = json.dumps(to_jsonable_python(value))
+                hashes[name] = digest(text.replace(json.dumps(str(self.root))[:-1], '"'))
+                for index, path in enumerate(_user_files(value)):
+                    if path.is_file():  # analysis may run where the user's tables are absent
+                        hashes[f"file:{index}:{path.name}"] = file_digest(path)
+            elif self.is_table(name) and (stamp := self.catalog.get(name).stamp()):
+                hashes[name] = stamp.get("content", "")
+        return hashes
+
+    def problems(self, names: set[str]) -> dict[str, str]:
+        """Why each of these tables, or of those upstream of them, cannot be used."""
+        found, seen, waiting = {}, set(), sorted(names)
+        while waiting:
+            name = waiting.pop()
+            if name in seen or not self.is_table(name):
+                continue
+            seen.add(name)
+            waiting += self.makers[name].inputs
+            if problem := self._problem(name):
+                found[name] = problem
+        return found
+
+    def _problem(self, name: str) -> str | None:
+        stamp = self.catalog.get(name).stamp()
+        if stamp is None:
+            return "has not been made yet"
+        then = stamp.get("inputs", {})
+        for source, now in self.inputs_of(self.makers[name]).items():
+            if then.get(source) != now:
+                kind, _, what = source.partition(":")
+                subject = {"params": f"the setting `{what}`", "file": what.partition(":")[2]}
+                return f"is stale: {subject.get(kind, f'the table `{source}`')} has changed"
+        return None
+
+
+def _user_files(value: Any) -> Iterator[Path]:
+    if isinstance(value, Source | Import):
+        yield from value.files()
+    elif isinstance(value, Mapping | list):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _user_files(item)
+    elif hasattr(value, "source"):
+        yield from _user_files(value.source)

@@ -1,0 +1,1 @@
+"""The pipelines. They never import one another."""

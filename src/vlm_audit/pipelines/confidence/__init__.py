@@ -1,0 +1,1 @@
+"""From raw replies and imported tables to answers, statuses and confidence signals."""

@@ -1,0 +1,17 @@
+from kedro.pipeline import Node, Pipeline
+
+from vlm_audit.pipelines.confidence.nodes import read_imports, read_replies
+
+
+def create_pipeline() -> Pipeline:
+    return Pipeline(
+        [
+            Node(read_imports, "params:study.imports", "imported_predictions", name="read_imports"),
+            Node(
+                read_replies,
+                ["manifest", "responses", "cases", "imported_predictions", "params:tasks"],
+                ["predictions", "provenance"],
+                name="read_replies",
+            ),
+        ]
+    )

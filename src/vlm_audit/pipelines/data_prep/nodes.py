@@ -1,0 +1,89 @@
+"""Listing each task's cases, and opening every chosen image before any model loads."""
+
+import logging
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.errors import AuditError, listing
+from vlm_audit.pipelines.data_prep.subsets import draw_subset
+from vlm_audit.sources.clusters import clusters
+from vlm_audit.sources.finder import ImageFinder
+from vlm_audit.sources.images import decode
+from vlm_audit.study import Task
+
+logger = logging.getLogger(__name__)
+
+
+def prepare_cases(tasks: dict[str, Task], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cases, and the count of rows at each step from the source to them."""
+    prepared, flow = [], []
+    for name, task in tasks.items():
+        try:
+            cases, steps = _prepare(task, seed)
+        except AuditError as error:
+            raise AuditError(f"tasks.{name}: {error}") from error
+        logger.info("%s: %d cases of %d patients", name, len(cases), cases["cluster"].nunique())
+        prepared.append(cases.assign(task=name))
+        flow += [{"task": name, "step": step, "cases": count} for step, count in steps.items() if count]
+    return schemas.stacked(schemas.CASES, prepared), schemas.table(schemas.COHORT, flow)
+
+
+def _prepare(task: Task, seed: int) -> tuple[pd.DataFrame, dict[str, int]]:
+    source = task.source.read(task.options, task, seed)
+    chosen = draw_subset(source.cases, task.subset, task.positive, seed) if task.subset else source.cases
+    cases = _with_images(chosen.sort_values("case_id"), task)
+    cases["cluster"] = clusters(cases)
+    excluded = {
+        **source.excluded,
+        "not in the subset": len(source.cases) - len(chosen),
+        "unreadable image": len(chosen) - len(cases),
+    }
+    return cases, {
+        "rows in the source": len(source.cases) + sum(source.excluded.values()),
+        **{f"left out: {reason}": count for reason, count in excluded.items()},
+        "audited": len(cases),
+        **_repeated_images(cases),
+    }
+
+
+def _with_images(cases: pd.DataFrame, task: Task) -> pd.DataFrame:
+    finder = ImageFinder(task.source.folder())
+
+    def inspect(name: str) -> dict[str, Any]:
+        try:
+            image = finder.find(name)
+            decoded = decode(finder.folder / image, task.max_side)
+        except AuditError as error:
+            return {"problem": str(error)}
+        return {"image": image, "image_id": decoded.digest, "burned_in": decoded.burned_in}
+
+    with ThreadPoolExecutor(4) as pool:
+        found = pd.DataFrame(pool.map(inspect, cases["image"]), index=cases.index)
+    problems = found.pop("problem").dropna() if "problem" in found else pd.Series()
+    if len(problems):
+        summary = f"{len(problems)} of {len(cases)} images cannot be read:\n  " + listing(
+            problems, 20, "\n  "
+        )
+        if len(problems) == len(cases):
+            raise AuditError(
+                f"none of the {len(cases)} images can be read. Check source.images. {problems.iloc[0]}"
+            )
+        if not task.skip_unreadable:
+            raise AuditError(f"{summary}\nTo leave them out, set `skip_unreadable: true` on the task.")
+        logger.warning("%s", summary)
+    return cases.assign(**found).drop(index=problems.index)
+
+
+def _repeated_images(cases: pd.DataFrame) -> dict[str, int]:
+    """How many cases have the same pixels as a case of another patient, or with another label."""
+    owners = cases["patient_id"].fillna(cases["case_id"]) if "patient_id" in cases else cases["case_id"]
+    counts = {}
+    for what, values in (("patient", owners), ("label", cases["label"])):
+        repeated = cases["case_id"][values.groupby(cases["image_id"]).transform("nunique") > 1]
+        counts[f"audited, with the same pixels under another {what}"] = len(repeated)
+        if len(repeated):
+            logger.warning("These cases have the same pixels under another %s: %s", what, listing(repeated))
+    return counts

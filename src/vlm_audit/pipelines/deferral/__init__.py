@@ -1,0 +1,1 @@
+"""Can a threshold decide which cases the model may answer?"""

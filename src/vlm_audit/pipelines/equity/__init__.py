@@ -1,0 +1,1 @@
+"""Does confidence mean the same for every patient group?"""

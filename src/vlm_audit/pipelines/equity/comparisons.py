@@ -1,0 +1,120 @@
+"""Testing each group against the rest, with Holm's correction."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import isnan
+
+import numpy as np
+import pandas as pd
+
+from vlm_audit.analysis.measures import NO_POSITIVE
+from vlm_audit.analysis.slices import Audit, Row, Slice
+from vlm_audit.schemas import ANSWERS, GROUP, MISSING, attributes
+from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.stats.gaps import Gap, confidence_strata, gap
+from vlm_audit.stats.resampling import FEW
+
+LEVEL = 0.05
+DRAWS_PER_COMPARISON = 200  # so that the smallest possible p survives the correction
+ANSWER_GAPS = ("sensitivity_gap", "specificity_gap", "answer_rate_gap")
+SIGNAL_GAPS = ("accuracy_gap", "overconfidence_gap")
+TOO_FEW_GROUPS = f"fewer than two groups have {FEW} patients"
+CASE_MIX = "explained by case mix: the gap goes when cases with the same label are compared"
+
+
+@dataclass
+class _Comparison:
+    metric: str
+    cases: Slice
+    groups: list[str]  # of two groups, the second's comparison is the first's with its sign changed
+    result: Gap
+    p_adjusted: float = np.nan
+
+
+def comparable(cases: Slice, attribute: str) -> list[str]:
+    return [part.group for part in cases.groups(attribute) if part.group != MISSING and not part.withheld]
+
+
+def compare_groups(audit: Audit) -> Iterator[Row]:
+    """A family is one signal's gaps and the answers' gaps, over every attribute.
+
+    The answers' gaps are reported as adjusted in the primary signal's family.
+    """
+    groups = {name: comparable(audit.answers, name) for name in attributes(audit.answers.cases)}
+    size = len(ANSWER_GAPS + SIGNAL_GAPS) * sum(
+        1 if len(names) == 2 else len(names) for names in groups.values()
+    )
+    draws = max(audit.answers.draws, DRAWS_PER_COMPARISON * size)
+    of_answers = list(_compare(replace(audit.answers, draws=draws), ANSWER_GAPS, groups))
+    of_signals = {
+        name: list(_compare(replace(signal, draws=draws), SIGNAL_GAPS, groups))
+        for name, signal in audit.signals.items()
+    }
+    for name in [ANSWERS, *sorted(of_signals, key=lambda name: name == audit.primary)]:
+        _adjust(of_answers + of_signals.get(name, []))
+    for comparison in of_answers + [item for items in of_signals.values() for item in items]:
+        yield from _rows(comparison)
+
+
+def _compare(cases: Slice, metrics: tuple[str, ...], groups: dict[str, list[str]]) -> Iterator[_Comparison]:
+    for attribute, names in groups.items():
+        compared = replace(cases.where(cases.cases[GROUP + attribute].isin(names)), attribute=attribute)
+        for metric in metrics:
+            if len(names) < 2:
+                yield _Comparison(metric, compared, [""], Gap(*[blank(TOO_FEW_GROUPS)] * 2))
+                continue
+            for sides in [names] if len(names) == 2 else [[name] for name in names]:
+                yield _Comparison(metric, _basis(metric, compared), sides, _test(metric, compared, sides[0]))
+
+
+def _basis(metric: str, cases: Slice) -> Slice:
+    if metric in SIGNAL_GAPS:
+        return cases.scored
+    if metric == "answer_rate_gap":
+        return cases
+    return cases.answered.where(cases.answered.is_positive("label") == (metric == "sensitivity_gap"))
+
+
+def _test(metric: str, cases: Slice, group: str, within_labels: bool = False) -> Gap:
+    basis = _basis(metric, cases)
+    if metric in ("sensitivity_gap", "specificity_gap") and not cases.has_positive:
+        return Gap(*[blank(NO_POSITIVE)] * 2)
+    if metric in SIGNAL_GAPS and not len(basis):
+        return Gap(*[blank(cases.why_unscored)] * 2)
+    strata = np.zeros(len(basis), int)
+    if metric == "accuracy_gap":
+        outcome, strata = basis.correct - basis.confidence, confidence_strata(basis.confidence)
+    elif metric == "overconfidence_gap":
+        outcome = basis.confidence - basis.correct
+    elif metric == "answer_rate_gap":
+        outcome = basis.cases["correct"].notna().to_numpy()
+    else:
+        outcome = basis.is_positive("label") == basis.is_positive("answer")
+    if within_labels:
+        strata = strata * len(basis) + pd.factorize(basis.cases["label"], sort=True)[0]
+    return gap(outcome, (basis.cases[GROUP + basis.attribute] == group).to_numpy(), basis.patients, strata)
+
+
+def _adjust(family: list[_Comparison]) -> None:
+    from statsmodels.stats.multitest import multipletests  # slow to import
+
+    if tested := [comparison for comparison in family if not isnan(comparison.result.estimate.p)]:
+        adjusted = multipletests([comparison.result.estimate.p for comparison in tested], method="holm")[1]
+        for comparison, p in zip(tested, adjusted, strict=True):
+            comparison.p_adjusted = p
+
+
+def _rows(comparison: _Comparison) -> Iterator[Row]:
+    metric, cases, (estimate, detectable) = comparison.metric, comparison.cases, comparison.result
+    if metric in SIGNAL_GAPS and comparison.p_adjusted <= LEVEL and cases.cases["label"].nunique() > 1:
+        within = _test(metric, cases, comparison.groups[0], within_labels=True).estimate
+        # Losing significance is not enough: most of the gap must go too.
+        if within.p > LEVEL and abs(within.value) < abs(estimate.value) / 2:
+            estimate = estimate.noting(CASE_MIX)
+    mirrored = Estimate(0 - estimate.value, 0 - estimate.high, 0 - estimate.low, estimate.p, estimate.note)
+    for group, shown in zip(comparison.groups, [estimate, mirrored], strict=False):
+        side = replace(cases, group=group)
+        yield side.row(metric, shown) | {
+            "p_adjusted": comparison.p_adjusted,
+            "detectable_gap": detectable.value,
+        }

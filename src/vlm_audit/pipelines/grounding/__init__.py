@@ -1,0 +1,1 @@
+"""Is the model reading the image at all?"""

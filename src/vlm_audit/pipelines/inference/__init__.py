@@ -1,0 +1,1 @@
+"""Asking the models. No other pipeline calls one."""

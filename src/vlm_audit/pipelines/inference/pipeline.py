@@ -1,0 +1,31 @@
+from kedro.pipeline import Node, Pipeline
+
+from vlm_audit.pipelines.inference.nodes import ask_models, plan_requests
+
+
+def create_pipeline() -> Pipeline:
+    return Pipeline(
+        [
+            Node(
+                plan_requests,
+                ["cases", "params:models", "params:tasks", "params:protocol", "params:study.seed"],
+                "manifest",
+                name="plan_requests",
+            ),
+            Node(
+                ask_models,
+                [
+                    "manifest",
+                    "cases",
+                    "stored_responses",
+                    "params:models",
+                    "params:tasks",
+                    "params:protocol",
+                    "params:study.seed",
+                    "params:study.allow_hosts",
+                ],
+                "responses",
+                name="ask_models",
+            ),
+        ]
+    )

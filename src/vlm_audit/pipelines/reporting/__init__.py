@@ -1,0 +1,1 @@
+"""The report. It computes no statistic."""

@@ -1,0 +1,59 @@
+"""Looking up one model and task's estimates, and writing them as text."""
+
+from dataclasses import dataclass
+from math import isnan
+from typing import Any
+
+import pandas as pd
+
+from vlm_audit.analysis.slices import in_order
+
+
+@dataclass
+class Results:
+    """One analysis's estimates and figures for one model and task."""
+
+    estimates: pd.DataFrame
+    figures: pd.DataFrame
+
+    def find(self, **wanted: Any) -> list[Any]:
+        """The rows with these values. A list gives alternatives."""
+        keep = pd.Series(True, index=self.estimates.index)
+        for column, value in wanted.items():
+            keep &= self.estimates[column].isin(value if isinstance(value, list) else [value])
+        return list(self.estimates[keep].itertuples())
+
+    def one(self, metric: str, signal: str = "", attribute: str = "", group: str = "", **wanted: Any) -> Any:
+        """At the sample's own prevalence, unless another is asked for. None where there is no such row."""
+        wanted = {"prevalence": float("nan"), **wanted}
+        return next(
+            iter(self.find(metric=metric, signal=signal, attribute=attribute, group=group, **wanted)), None
+        )
+
+    def distinct(self, column: str, **wanted: Any) -> list[Any]:
+        values = (getattr(row, column) for row in self.find(**wanted))
+        return list(dict.fromkeys(value for value in values if value != "" and not pd.isna(value)))
+
+    @property
+    def signals(self) -> list[str]:
+        return in_order(self.estimates["signal"])
+
+
+def known(row: Any) -> bool:
+    return row is not None and not isnan(row.value)
+
+
+def number(value: float, form: str = "") -> str:
+    """`form` is "%" for a percentage, "+" for a signed number, or else plain."""
+    if form == "%":
+        # A value short of all or none must not be rounded to it.
+        return f"{value:.0%}" if 0.01 <= value <= 0.99 or round(value, 9) in (0, 1) else f"{value:.2%}"
+    return f"{value:{form}z.3f}".replace("-", "\u2212")
+
+
+def interval(row: Any, form: str = "") -> str:
+    return "" if isnan(row.low) else f"{number(row.low, form)} to {number(row.high, form)}"
+
+
+def spelled(row: Any, form: str = "") -> str:
+    return number(row.value, form) + ("" if isnan(row.low) else f" (95% interval {interval(row, form)})")

@@ -1,0 +1,17 @@
+"""Kedro project settings."""
+
+import os
+import warnings
+
+from vlm_audit.config import StudyLoader
+from vlm_audit.hooks import LineageHooks
+
+os.environ["KEDRO_DISABLE_TELEMETRY"] = "true"
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+# Kedro 1.7 calls a function that omegaconf 2.4 deprecates. A user can do nothing about that.
+warnings.filterwarnings("ignore", r"register_new_resolver\(\) is deprecated")
+
+DISABLE_HOOKS_FOR_PLUGINS = ("kedro-telemetry",)
+HOOKS = (LineageHooks(),)
+CONFIG_LOADER_CLASS = StudyLoader
+CONFIG_LOADER_ARGS = {"base_env": "base"}
