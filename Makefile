@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+export KEDRO_DISABLE_TELEMETRY := true
+
+.PHONY: install demo test lint viz
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --requirement requirements.txt
+	$(BIN)/python -m pip install --quiet --no-deps --editable .
+	touch $@
+
+demo: install
+	$(BIN)/kedro run
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+viz: install
+	$(BIN)/kedro viz run --host 127.0.0.1
