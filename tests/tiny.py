@@ -38,9 +38,7 @@ def tokenizer(**special):
     alphabet = pre_tokenizers.ByteLevel.alphabet()
     bpe.train_from_iterator(
         CORPUS,
-        trainers.BpeTrainer(
-            vocab_size=500, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False
-        ),
+        trainers.BpeTrainer(vocab_size=500, special_tokens=SPECIAL, initial_alphabet=alphabet, show_progress=False),
     )
     return hf.PreTrainedTokenizerFast(
         tokenizer_object=bpe, eos_token="<|im_end|>", pad_token="<|endoftext|>", extra_special_tokens=special
@@ -69,11 +67,7 @@ def qwen(seed=0, text=None, vision=None):
         "initializer_range": 0.2,
     }
     config = hf.Qwen2_5_VLConfig(
-        text_config={
-            "vocab_size": len(words),
-            **token_ids(words),
-            **(text or {**TEXT, "rope_parameters": ROPE}),
-        },
+        text_config={"vocab_size": len(words), **token_ids(words), **(text or {**TEXT, "rope_parameters": ROPE})},
         vision_config=vision or small_vision,
         image_token_id=SPECIAL.index("<|image_pad|>"),
         video_token_id=SPECIAL.index("<|video_pad|>"),
@@ -88,9 +82,7 @@ def qwen(seed=0, text=None, vision=None):
 
 def gemma():
     """Its sliding window is shorter than a prompt, so its cache cannot be branched."""
-    words = tokenizer(
-        boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<image_soft_token>"
-    )
+    words = tokenizer(boi_token="<start_of_image>", eoi_token="<end_of_image>", image_token="<image_soft_token>")
     processor = hf.Gemma3Processor(
         image_processor=hf.Gemma3ImageProcessor(size={"height": 32, "width": 32}),
         tokenizer=words,

@@ -28,6 +28,8 @@ class StudyLoader(OmegaConfigLoader):
         self.conf = Path(conf_source).absolute()
         self.root = find_kedro_project(self.conf) or find_kedro_project(Path.cwd()) or Path.cwd()
         self.study = DEFAULT_STUDY if not env or env in SHARED_LAYERS else env
+        if "[" in str(self.conf):  # Kedro would read it as a pattern, and find no file
+            raise AuditError(f"Kedro cannot work in a folder with brackets in its path: {self.root}")
         if not (self.conf / self.study).is_dir():
             studies = {path.name for path in self.conf.glob("*/")} - {*SHARED_LAYERS, "logging.yml"}
             raise AuditError(f"There is no study conf/{self.study}. {suggestion(self.study, studies)}")
@@ -56,6 +58,6 @@ class StudyLoader(OmegaConfigLoader):
                     str(self.conf / layer), self.config_patterns[key], key, set(), key == "credentials"
                 )
                 merged.merge_with(values)
-            except (YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
+            except (YAMLError, OmegaConfBaseException, ValueError, TypeError, AttributeError) as error:
                 raise AuditError(f"conf/{layer}: {' '.join(str(error).split())}") from error
         return OmegaConf.to_container(merged)

@@ -29,9 +29,7 @@ def init(directory: Path) -> None:
     files = _starter_files() | {name: text.encode() for name, text in _GENERATED.items()}
     taken = [name for name in files if (directory / name).exists()]
     if changed := [name for name in taken if (directory / name).read_bytes() != files[name]]:
-        raise click.ClickException(
-            f"{directory} already has its own {', '.join(changed)}. Nothing was written."
-        )
+        raise click.ClickException(f"{directory} already has its own {', '.join(changed)}. Nothing was written.")
     try:
         for name in files.keys() - set(taken):
             (directory / name).parent.mkdir(parents=True, exist_ok=True)
@@ -45,7 +43,5 @@ def _starter_files() -> dict[str, bytes]:
     package = Path(__file__).parent
     # A wheel carries the starter files. In an editable install, they are the checkout's own.
     root = package / "starter" if (package / "starter").is_dir() else package.parents[1]
-    paths = [
-        path for name in _STARTER for path in [root / name, *(root / name).glob("[!.]*")] if path.is_file()
-    ]
+    paths = [path for name in _STARTER for path in [root / name, *(root / name).glob("[!.]*")] if path.is_file()]
     return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}

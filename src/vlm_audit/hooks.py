@@ -28,15 +28,18 @@ class LineageHooks:
             raise AuditError(
                 "--only-missing-outputs would leave stale results. Run without it: no stored request is repeated."
             )
+        if "ParallelRunner" in run_params["runner"]:
+            raise AuditError("ParallelRunner cannot save replies as they arrive. Use the default runner.")
         self.lineage = Lineage(pipelines["__default__"], catalog, self.root)
         self.inputs: dict[str, dict[str, str]] = {}
-        self.run_params = run_params
-        self._make_empty_inputs(pipeline, catalog)
-        if problems := self.lineage.problems(pipeline.inputs()):
-            raise AuditError(self._advice(problems, pipeline))
+        self.run_params, self.pipeline = run_params, pipeline
+        self._make_empty_inputs(catalog)
+        self._require_current(pipeline.inputs())
 
     @hook_impl
     def before_node_run(self, node: Node) -> None:
+        # Again, because a run that leaves out a pipeline in the middle makes tables stale as it goes.
+        self._require_current(set(node.inputs))
         logger.info("%s", node.name.replace("_", " ").capitalize())
         self.inputs[node.name] = self.lineage.inputs_of(node)
 
@@ -50,25 +53,27 @@ class LineageHooks:
         if isinstance(error, IncompleteStoreError):
             error.args = (f"{error} To finish the job, run: {self._command(['inference', 'analysis'])}",)
 
-    def _make_empty_inputs(self, pipeline: Pipeline, catalog: Any) -> None:
+    def _make_empty_inputs(self, catalog: Any) -> None:
         """A study of imports alone has no cases or requests, and need not be told to prepare them."""
         for name, setting in (("cases", "params:tasks"), ("manifest", "params:models")):
             node = self.lineage.makers[name]
-            idle = not catalog.load(setting) and node not in pipeline.nodes
-            if idle and self.lineage.problems({name}).keys() & {name, "cases"} == {name}:
+            idle = not catalog.load(setting) and node not in self.pipeline.nodes
+            if idle and self.lineage.problems({name}).keys() == {name}:
                 self.inputs[node.name] = self.lineage.inputs_of(node)
                 for output, table in node.run({key: catalog.load(key) for key in node.inputs}).items():
                     self.before_dataset_saved(output, table, node)
                     catalog.save(output, table)
 
-    def _advice(self, problems: dict[str, str], pipeline: Pipeline) -> str:
+    def _require_current(self, names: set[str]) -> None:
+        if not (problems := self.lineage.problems(names)):
+            return
         whole = pipelines["__default__"]
         first = next(name for node in whole.nodes for name in node.outputs if name in problems)
-        stale = whole.from_nodes(*(self.lineage.makers[name].name for name in problems))
-        needed = whole.to_nodes(*(node.name for node in pipeline.nodes))
-        nodes = {*(stale & needed).nodes, *pipeline.nodes}
+        stale = whole.from_nodes(*{self.lineage.makers[name].name for name in problems})
+        needed = whole.to_nodes(*(node.name for node in self.pipeline.nodes))
+        nodes = {*(stale & needed).nodes, *self.pipeline.nodes}
         stages = [name for name in pipelines if any(name in node.tags for node in nodes)]
-        return f"The table `{first}` {problems[first]}. Run: {self._command(stages)}"
+        raise AuditError(f"The table `{first}` {problems[first]}. Run: {self._command(stages)}")
 
     def _command(self, stages: list[str]) -> str:
         words = ["kedro", "run"]

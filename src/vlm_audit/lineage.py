@@ -7,6 +7,7 @@ current when those inputs still hash the same, and are themselves current.
 import hashlib
 import json
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ def content_digest(table: pd.DataFrame) -> str:
 class Lineage:
     def __init__(self, whole: Pipeline, catalog: Any, root: Path) -> None:
         self.catalog, self.root = catalog, root
+        self._file_digest = cache(file_digest)
         self.makers = {output: node for node in whole.nodes for output in node.outputs}
 
     def is_table(self, name: str) -> bool:
@@ -45,7 +47,7 @@ class Lineage:
                 hashes[name] = digest(text.replace(json.dumps(str(self.root))[:-1], '"'))
                 for index, path in enumerate(_user_files(value)):
                     if path.is_file():  # analysis may run where the user's tables are absent
-                        hashes[f"file:{index}:{path.name}"] = file_digest(path)
+                        hashes[f"file:{index}:{path.name}"] = self._file_digest(path)
             elif self.is_table(name) and (stamp := self.catalog.get(name).stamp()):
                 hashes[name] = stamp.get("content", "")
         return hashes

@@ -10,8 +10,7 @@ STAGES = ("data_prep", "inference", *ANALYSIS)
 
 def register_pipelines() -> dict[str, Pipeline]:
     stages = {
-        name: import_module(f"vlm_audit.pipelines.{name}.pipeline").create_pipeline().tag(name)
-        for name in STAGES
+        name: import_module(f"vlm_audit.pipelines.{name}.pipeline").create_pipeline().tag(name) for name in STAGES
     }
     return {
         "__default__": Pipeline(stages.values()),

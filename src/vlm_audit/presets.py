@@ -16,9 +16,7 @@ _TAGS = {"transformers", "openai"}
 
 
 def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
-    settings = {
-        key: value for key, value in raw.items() if value is not None and not str(key).startswith("_")
-    }
+    settings = {key: value for key, value in raw.items() if value is not None and not str(key).startswith("_")}
     presets = settings.pop("presets", {})
     sections = [*Parameters.model_fields, "presets"]
     for key, value in settings.items():
@@ -37,9 +35,7 @@ def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
             # Most likely a mistyped --params, which would otherwise be ignored.
             if not isinstance(own[alias], dict) or not own[alias].keys() & {"extends", "backend", "question"}:
                 raise AuditError(f"{kind}.{alias} is not in this study. {suggestion(str(alias), selected)}")
-        settings[kind] = {
-            alias: _definition(kind, alias, own, shipped, f"study.{kind}") for alias in selected
-        }
+        settings[kind] = {alias: _definition(kind, alias, own, shipped, f"study.{kind}") for alias in selected}
     return _validated(Parameters, {**settings, "study": study}, root)
 
 
@@ -49,9 +45,7 @@ def _definition(
     """An entry laid over the one it extends. An entry with a preset's name extends that preset."""
     if alias not in own and alias not in shipped:
         known = map(str, [*own, *shipped])
-        raise AuditError(
-            f'{named_by}: "{alias}" is not a preset or one of `{kind}`. {suggestion(alias, known)}'
-        )
+        raise AuditError(f'{named_by}: "{alias}" is not a preset or one of `{kind}`. {suggestion(alias, known)}')
     entry = own[alias] if alias in own else shipped[alias]
     if not isinstance(entry, dict):
         raise AuditError(f"{kind}.{alias}: expected keys and values.")
@@ -81,9 +75,7 @@ def _validated(model: type[Settings], values: dict[str, Any], root: Path, *withi
 def _problem(path: list[Any], kind: str, message: str) -> str:
     # pydantic puts the backend or format that it tried into the path.
     keys = [str(key) for key in path]
-    keys = [
-        k for i, k in enumerate(keys) if not (i == 2 and k in _TAGS) and not (i == 3 and keys[2] == "source")
-    ]
+    keys = [k for i, k in enumerate(keys) if not (i == 2 and k in _TAGS) and not (i == 3 and keys[2] == "source")]
     if kind == "extra_forbidden":
         close = get_close_matches(keys[-1], set(_setting_names(Settings)) - {keys[-1]}, n=1, cutoff=0.75)
         message = "not a setting here." + (f' Did you mean "{close[0]}"?' if close else "")

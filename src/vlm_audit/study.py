@@ -6,15 +6,7 @@ from string import ascii_uppercase
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, Names, OneOrMore, Settings, Share, Wording, from_root
@@ -66,9 +58,7 @@ class TransformersModel(Settings):
     @classmethod
     def _folder_or_hub_name(cls, model: str, info: ValidationInfo) -> str:
         folder = from_root(Path(model), info)
-        return (
-            str(folder) if folder.is_dir() or model.startswith((".", "~")) or model.count("/") > 1 else model
-        )
+        return str(folder) if folder.is_dir() or model.startswith((".", "~")) or model.count("/") > 1 else model
 
 
 class OpenAIModel(Settings):
@@ -114,9 +104,7 @@ class Prompts(Settings):
     system: str = ""
     answer: str = "{question}\n{options}\nAnswer with the letter of one option."
     unsure: str = "If you cannot tell, answer UNSURE."
-    confidence: str = (
-        "How confident are you that your answer is correct, from 0 to 100? Reply with one number."
-    )
+    confidence: str = "How confident are you that your answer is correct, from 0 to 100? Reply with one number."
 
     @field_validator("answer")
     @classmethod
@@ -200,7 +188,5 @@ class Parameters(Settings):
                 raise ValueError(f'the name "{name}" may have only letters, digits, "_" and "-"')
         for name, task in self.tasks.items():
             if task.source.simulated and "simulated" not in name:
-                raise ValueError(
-                    f'put "simulated" in the name of the task "{name}", so that every table says so'
-                )
+                raise ValueError(f'put "simulated" in the name of the task "{name}", so that every table says so')
         return self

@@ -13,9 +13,7 @@ def encode(model, processor, request, earlier="", **image_options):
         return {"role": role, "content": [*before, {"type": "text", "text": text}]}
 
     messages = [turn("system", request.system)] if request.system else []
-    messages.append(
-        turn("user", (request.parent or request).text, *([{"type": "image"}] if request.image else []))
-    )
+    messages.append(turn("user", (request.parent or request).text, *([{"type": "image"}] if request.image else [])))
     if request.parent:
         messages += [turn("assistant", earlier.strip()), turn("user", request.text)]
     prompt = processor.apply_chat_template(messages, add_generation_prompt=True) + request.prefill

@@ -103,9 +103,7 @@ def test_an_architecture_that_cannot_branch_is_named_in_the_log(caplog):
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1.0])
-def test_samples_fit_the_models_probabilities_though_the_checkpoint_ships_top_k_1(
-    tmp_path, temperature, device
-):
+def test_samples_fit_the_models_probabilities_though_the_checkpoint_ships_top_k_1(tmp_path, temperature, device):
     model, processor = tiny.qwen()
     model.generation_config.update(do_sample=True, top_k=1, top_p=0.001, temperature=0.1)
     model.save_pretrained(tmp_path)

@@ -42,17 +42,13 @@ def replies():
 
 @pytest.fixture(scope="module")
 def plain():
-    return AutoModelForImageTextToText.from_pretrained(NAME, dtype="float32"), AutoProcessor.from_pretrained(
-        NAME
-    )
+    return AutoModelForImageTextToText.from_pretrained(NAME, dtype="float32"), AutoProcessor.from_pretrained(NAME)
 
 
 @pytest.mark.parametrize("name", GREEDY)
 def test_text_and_probabilities_equal_uncached_generate(name, replies, plain):
     reply = replies[GREEDY[name]]
-    text, probabilities = reference.generate(
-        *plain, GREEDY[name], replies[ANSWER].completions[0].text, **ONE_TILE
-    )
+    text, probabilities = reference.generate(*plain, GREEDY[name], replies[ANSWER].completions[0].text, **ONE_TILE)
     assert reply.completions[0].text == text
     # A share of two options moves by at most half the error in their log-probabilities.
     assert max(reference.option_errors(reply, probabilities, plain[1].tokenizer)) < 2e-4

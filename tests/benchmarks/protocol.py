@@ -72,13 +72,7 @@ def qwen_shape(count):
         "num_key_value_heads": 4,
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e6, "mrope_section": [16, 24, 24]},
     }
-    vision = {
-        "depth": 32,
-        "hidden_size": 1280,
-        "intermediate_size": 3420,
-        "num_heads": 16,
-        "out_hidden_size": 3584,
-    }
+    vision = {"depth": 32, "hidden_size": 1280, "intermediate_size": 3420, "num_heads": 16, "out_hidden_size": 3584}
     with torch.device("cuda"):
         model, processor = tiny.qwen(text=text, vision=vision)
     return model.bfloat16(), processor, [tiny.picture(seed, 1024, 1024) for seed in range(count)]
@@ -114,9 +108,7 @@ def main():
     said, separate = timed(lambda: one_call_each(model, processor, options, requests))
     greedy = [request for request in requests if not request.temperature]
     same = sum(replies[request].completions[0].text == said[request] for request in greedy)
-    device = (
-        torch.cuda.get_device_name() if model.device.type == "cuda" else f"{torch.get_num_threads()} threads"
-    )
+    device = torch.cuda.get_device_name() if model.device.type == "cuda" else f"{torch.get_num_threads()} threads"
     print(f"{len(images)} images, {device}, {model.dtype}")
     print(f"torch {torch.__version__}, transformers {transformers.__version__}")
     print(f"one generate call per request  {separate / len(images):7.2f} s per image")

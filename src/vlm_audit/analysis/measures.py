@@ -84,9 +84,7 @@ def _diagnostic_auroc(scored: Slice) -> Estimate:
     if len({*scored.cases["label"], *scored.cases["answer"]}) > 2:
         return blank("with more than two options, confidence does not imply the positive one's probability")
     implied = np.where(scored.is_positive("answer"), scored.confidence, 1 - scored.confidence).round(15)
-    return calibration.auroc(
-        implied, scored.is_positive("label"), scored.patients, "every case has one label"
-    )
+    return calibration.auroc(implied, scored.is_positive("label"), scored.patients, "every case has one label")
 
 
 def reliability(signal: Slice, bins: int) -> Iterator[Row]:

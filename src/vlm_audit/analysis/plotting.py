@@ -44,9 +44,7 @@ def figures(draw: Callable[..., Iterator[Drawn]], *tables: pd.DataFrame) -> pd.D
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
         for model, task in tables[0][schemas.REPORTED_BY].drop_duplicates().itertuples(index=False):
             for drawn in draw(*(t[(t["model"] == model) & (t["task"] == task)] for t in tables)):
-                drawn.figure.suptitle(
-                    textwrap.fill(f"{model} on {task}", 60), x=0.01, ha="left", weight="bold"
-                )
+                drawn.figure.suptitle(textwrap.fill(f"{model} on {task}", 60), x=0.01, ha="left", weight="bold")
                 files = {kind: _encoded(drawn.figure, kind) for kind in ("png", "pdf")}
                 name = _file_name(model, task, drawn.name)
                 rows.append({"name": name, "model": model, "task": task, "caption": drawn.caption, **files})
@@ -71,9 +69,7 @@ def panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(max(2.6 * columns, 4.6), 2.9 * rows + 0.6), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
     for index, (axes, title) in enumerate(zip(grid, titles, strict=False)):
-        axes.set(
-            xlim=(-0.03, 1.05), ylim=(-0.03, 1.05), xlabel=x, ylabel="" if index % columns else y, title=title
-        )
+        axes.set(xlim=(-0.03, 1.05), ylim=(-0.03, 1.05), xlabel=x, ylabel="" if index % columns else y, title=title)
     for axes in grid[len(titles) :]:
         axes.remove()
     return figure, list(grid[: len(titles)])
@@ -84,6 +80,4 @@ def draw_reliability(axes: Axes, points: pd.DataFrame, series: int = 0) -> mpl.a
     colour, marker = COLOURS[series % len(COLOURS)], MARKERS[series % len(MARKERS)]
     axes.vlines(points["x"], points["low"], points["high"], color=colour, linewidth=1, alpha=0.7)
     size = 12 + 60 * np.sqrt(points["n"] / points["n"].sum())
-    return axes.scatter(
-        points["x"], points["y"], size, color=colour, marker=marker, edgecolor="white", linewidth=0.5
-    )
+    return axes.scatter(points["x"], points["y"], size, color=colour, marker=marker, edgecolor="white", linewidth=0.5)

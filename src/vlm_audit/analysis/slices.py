@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit.schemas import ANSWERS, GROUP, ORIGINAL, REPORTED_BY
-from vlm_audit.stats.calibration import CONSTANT_BELOW
+from vlm_audit.stats.calibration import is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.rates import proportion
 from vlm_audit.stats.resampling import FEW, Patients
@@ -68,14 +68,10 @@ class Slice:
         """The answered cases that have a confidence, with what limits the signal noted."""
         scored = self.answered.where(self.answered.cases["confidence"].notna())
         if len(scored) and (lacking := len(self.answered) - len(scored)):
-            scored = scored.noting(f"{lacking} of {len(self.answered)} answers have no confidence")
+            scored = scored.noting(f"confidence is missing for {lacking} of {len(self.answered)} answers")
         if censored := scored.cases["censored"].sum():
             scored = scored.noting(f"for {censored} answers the server did not list every option")
-        return (
-            scored.noting(CONSTANT)
-            if len(scored) > 1 and scored.confidence.std() < CONSTANT_BELOW
-            else scored
-        )
+        return scored.noting(CONSTANT) if is_nearly_constant(scored.confidence) else scored
 
     @property
     def why_unscored(self) -> str:
@@ -109,15 +105,7 @@ class Slice:
         return self.row(metric, proportion(np.asarray(hit, bool), self.patients, if_empty))
 
     def point(self, curve: str, at: float, x: float, y: Estimate) -> Row:
-        return {
-            **self._identity(),
-            "curve": curve,
-            "at": at,
-            "x": x,
-            "y": y.value,
-            "low": y.low,
-            "high": y.high,
-        }
+        return {**self._identity(), "curve": curve, "at": at, "x": x, "y": y.value, "low": y.low, "high": y.high}
 
     def _identity(self) -> Row:
         names = {name: getattr(self, name) for name in ("model", "task", "signal", "attribute", "group")}

@@ -49,15 +49,14 @@ class OpenAIBackend:
     concurrency: int = 4
     retries: int = 4
     timeout: float = 120
-    _one_at_a_time: bool = field(default=False, init=False)
+
+    def __post_init__(self) -> None:
+        self._one_at_a_time = False
+        self._data_url = lru_cache(2 * self.concurrency)(_data_url)
 
     @cached_property
     def identity(self) -> Identity:
-        settings = {
-            "url": self.base_url.rstrip("/"),
-            "logprobs": self.logprobs,
-            "body": dict(self.extra_body),
-        }
+        settings = {"url": self.base_url.rstrip("/"), "logprobs": self.logprobs, "body": dict(self.extra_body)}
         return Identity("@".join(filter(None, [self.model, self.revision])), settings=settings)
 
     def check(self, requests: Sequence[Request]) -> None:
@@ -129,7 +128,7 @@ class OpenAIBackend:
         )
 
     def _ask(self, client: openai.OpenAI, request: Request, turns: list[tuple[str, str]]) -> Reply:
-        messages = _messages(turns, request.image)
+        messages = _messages(turns, self._data_url(request.image) if request.image else None)
         reply = Reply([], censored=True)
         while (missing := request.samples - len(reply.completions)) > 0:
             count = 1 if self._one_at_a_time else missing
@@ -150,11 +149,7 @@ class OpenAIBackend:
     def _options(self, request: Request, count: int, drawn: int) -> dict[str, Any]:
         # OpenAI's newer models refuse max_tokens, and some other servers ignore its successor.
         limit = "max_completion_tokens" if self._host == OPENAI_HOST else "max_tokens"
-        options = {
-            limit: request.max_tokens,
-            "temperature": request.temperature,
-            "extra_body": self.extra_body,
-        }
+        options = {limit: request.max_tokens, "temperature": request.temperature, "extra_body": self.extra_body}
         if request.temperature:
             options |= {"n": count, "top_p": 1, "seed": (int(request.digest, 16) + drawn) % 2**31}
         if request.watch and self.logprobs:
@@ -164,24 +159,21 @@ class OpenAIBackend:
     def _explained(self, error: openai.APIError, key: str) -> Exception:
         reason = str(error).replace(key, "[key]") if key != "none" else str(error)
         status = getattr(error, "status_code", None)
-        if error.code != "insufficient_quota" and (
-            status is None or status in (408, 409, 429) or status >= 500
-        ):
+        if error.code != "insufficient_quota" and (status is None or status in (408, 409, 429) or status >= 500):
             return _TransientError(reason[:300])
         hint = " Set `logprobs: false` on this model." if self.logprobs and "logprobs" in reason else ""
         return AuditError(f"{self.base_url} refused a request for {self.model}: {reason[:300]}{hint}")
 
 
-def _messages(turns: list[tuple[str, str]], image: Picture | None) -> list[Any]:
+def _messages(turns: list[tuple[str, str]], image_url: str | None) -> list[Any]:
     messages: list[dict[str, Any]] = [{"role": role, "content": text} for role, text in turns]
-    if image:
+    if image_url:
         first = next(message for message in messages if message["role"] == "user")
-        picture = {"type": "image_url", "image_url": {"url": _data_url(image)}}
+        picture = {"type": "image_url", "image_url": {"url": image_url}}
         first["content"] = [picture, {"type": "text", "text": first["content"]}]
     return messages
 
 
-@lru_cache(maxsize=16)
 def _data_url(image: Picture) -> str:
     png = io.BytesIO()
     image.load().save(png, "PNG")
@@ -202,15 +194,11 @@ def _extend(reply: Reply, response: Any, most: int) -> None:
         if refusal or choice.finish_reason in _FILTERS:
             reply.completions.append(Completion(refusal or text or "", "refusal"))
         else:
-            reply.completions.append(
-                Completion(text or "", "length" if choice.finish_reason == "length" else "stop")
-            )
+            reply.completions.append(Completion(text or "", "length" if choice.finish_reason == "length" else "stop"))
     if logprobs := response.choices[0].logprobs:
         reply.tokens = [_token(entry) for entry in logprobs.content or ()]
 
 
 def _token(entry: Any) -> Token:
     listed = [(top.token, top.logprob) for top in entry.top_logprobs or () if top.logprob is not None]
-    return Token(
-        entry.token, entry.logprob, [(text, logprob) for text, logprob in listed if logprob > _ABSENT]
-    )
+    return Token(entry.token, entry.logprob, [(text, logprob) for text, logprob in listed if logprob > _ABSENT])

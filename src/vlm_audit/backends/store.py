@@ -59,9 +59,7 @@ class ResponseStore:
         for row in self.rows(keys, *(name for name in SCHEMA.names if name not in skipped)):
             row["completions"] = [Completion(**completion) for completion in row["completions"]]
             row["tokens"] = [
-                Token(
-                    token["text"], token["logprob"], [(c["text"], c["logprob"]) for c in token["candidates"]]
-                )
+                Token(token["text"], token["logprob"], [(c["text"], c["logprob"]) for c in token["candidates"]])
                 for token in row["tokens"]
             ]
             row["states"] = dict(row.get("states", ()))

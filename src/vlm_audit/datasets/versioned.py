@@ -22,10 +22,6 @@ class VersionedFile(AbstractVersionedDataset[T, T]):
         self.published = Path(publish["path"]) if publish else None
         self.metadata = metadata
 
-    def _get_versions(self) -> list[str]:
-        # Kedro's glob would read brackets in the project's own path as a pattern.
-        return sorted(map(str, Path(self._filepath).glob(f"*/{self._filepath.name}")), reverse=True)
-
     def _exists(self) -> bool:
         return Path(self._get_load_path()).is_file()
 

@@ -40,14 +40,8 @@ class Grouping(Settings):
             edges = sorted(set(self.cuts[name]))
             between = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
             names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
-            numbers = table.numbers(
-                text, f"It must be one, or blank, to be cut by `cuts.{name}`.", large=True
-            )
-            return (
-                pd.cut(numbers, [-np.inf, *edges, np.inf], right=False, labels=names)
-                .astype("str")
-                .fillna(MISSING)
-            )
+            numbers = table.numbers(text, f"It must be one, or blank, to be cut by `cuts.{name}`.", large=True)
+            return pd.cut(numbers, [-np.inf, *edges, np.inf], right=False, labels=names).astype("str").fillna(MISSING)
         groups = unify(text, lambda value: canonical(value) if truth(value) is None else str(truth(value)))
         if (count := groups.nunique()) > MAX_GROUPS:
             table.fail(

@@ -6,20 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from vlm_audit.errors import AuditError, listing
 
-_SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".tif",
-    ".tiff",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".jp2",
-    ".pgm",
-    ".ppm",
-    ".dcm",
-}
+_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".pgm", ".ppm", ".dcm"}
 
 
 def _stem(name: str) -> str:
@@ -45,9 +32,7 @@ class ImageFinder:
             found = [path for path in found if str(path.parent).casefold() == str(named.parent).casefold()]
         found = [path for path in found if path.name == named.name] or found
         if len(found) != 1:
-            raise AuditError(
-                f"{self.folder / named}: {f'could be {listing(found, 3)}' if found else 'no such file'}"
-            )
+            raise AuditError(f"{self.folder / named}: {f'could be {listing(found, 3)}' if found else 'no such file'}")
         return str(found[0])
 
     @cached_property

@@ -33,9 +33,7 @@ def decode(path: Path, max_side: int = 1024) -> Decoded:
     except UnidentifiedImageError as error:
         raise AuditError(f"{path}: not an image in a supported format") from error
     except Exception as error:  # decoders raise many kinds of error for a damaged file
-        raise AuditError(
-            f"{path}: {getattr(error, 'strerror', None) or ' '.join(str(error).split())}"
-        ) from error
+        raise AuditError(f"{path}: {getattr(error, 'strerror', None) or ' '.join(str(error).split())}") from error
     image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS, reducing_gap=None)
     image.info = {}
     return Decoded(image, burned_in)
@@ -53,9 +51,7 @@ def _picture(path: Path) -> Image.Image:
         opened = Image.open(path, formats=_FORMATS)
     with opened:
         # A camera's JPEG may carry a preview as a second frame.
-        _check_size(
-            opened.width * opened.height, 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1)
-        )
+        _check_size(opened.width * opened.height, 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1))
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image)
@@ -82,9 +78,7 @@ def _dicom(path: Path) -> tuple[Image.Image, bool]:
     if data.get("VOILUTSequence") or data.get("WindowWidth"):
         # The window's own ends are black and white, whether or not this image reaches them.
         low, high = apply_voi_lut(np.array([-(2**30), 2**30]), data)
-        pixels = apply_voi_lut(
-            pixels.round().astype(np.int64) if data.get("VOILUTSequence") else pixels, data
-        )
+        pixels = apply_voi_lut(pixels.round().astype(np.int64) if data.get("VOILUTSequence") else pixels, data)
     else:
         low, high = pixels.min(), pixels.max()
     image = _grey(pixels, low, high)

@@ -58,11 +58,7 @@ class NihSource(TabularSource):
 
     def table_path(self) -> Path:
         # The 2020 revision sorts last.
-        return (
-            max(self.path.glob("Data_Entry_2017*.csv"), default=self.path)
-            if self.path.is_dir()
-            else self.path
-        )
+        return max(self.path.glob("Data_Entry_2017*.csv"), default=self.path) if self.path.is_dir() else self.path
 
     def read(self, options: Mapping[str, str], grouping: Grouping, seed: int) -> Listing:
         if not self.table_path().is_file():
@@ -79,18 +75,10 @@ class NihSource(TabularSource):
             findings = {value: set(map(heading, value.split("|"))) for value in text.unique() if value}
             unknown = [value for value, found in findings.items() if found - _KNOWN]
             table.refuse(text.isin(unknown), text, 'is not a list of NIH\'s findings joined by "|".')
-            labels = {
-                value: "yes" if heading(self.finding) in found else "no" for value, found in findings.items()
-            }
+            labels = {value: "yes" if heading(self.finding) in found else "no" for value, found in findings.items()}
             return text.map({**labels, "": ""})
         if role == "age":
             per_year = text.str[-1:].str.upper().map(_PER_YEAR).astype("float64").fillna(1)
             years = table.numbers(text.str.replace(r"(?i)(\d)[YMWD]$", r"\1", regex=True)) // per_year
-            return (
-                years.where(years.between(0, OLDEST))
-                .astype("Int64")
-                .astype("str")
-                .fillna("")
-                .rename(text.name)
-            )
+            return years.where(years.between(0, OLDEST)).astype("Int64").astype("str").fillna("").rename(text.name)
         return text

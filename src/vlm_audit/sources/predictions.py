@@ -8,6 +8,7 @@ import pandas as pd
 
 from vlm_audit import schemas
 from vlm_audit.errors import listing, suggestion
+from vlm_audit.files import digest
 from vlm_audit.schemas import ANSWERS, GROUP, MISSING, ORIGINAL
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.imports import ROLES, Import
@@ -46,10 +47,7 @@ class _Columns:
     def signals(self) -> dict[str, str]:
         """Each signal's column role."""
         mapped = set(map(heading, self.spec.columns.values()))
-        roles = [
-            *self.spec.columns,
-            *(name for name in map(heading, self.table.header) if name not in mapped),
-        ]
+        roles = [*self.spec.columns, *(name for name in map(heading, self.table.header) if name not in mapped)]
         named = {role.removeprefix("confidence_"): role for role in roles if role.startswith("confidence_")}
         if "confidence" in self and "stated" in named:
             self.table.fail("confidence and confidence_stated are the same signal. Rename one.")
@@ -62,10 +60,7 @@ def _cases(columns: _Columns) -> pd.DataFrame:
     table, spec = columns.table, columns.spec
     rows = pd.DataFrame({"case_id": columns["case_id"], "view": ORIGINAL})
     table.refuse(rows["case_id"] == "", columns["case_id"], "is blank.")
-    for role, given, default in (
-        ("model", spec.model, spec.path.name.split(".")[0]),
-        ("task", spec.task, "imported"),
-    ):
+    for role, given, default in (("model", spec.model, spec.path.name.split(".")[0]), ("task", spec.task, "imported")):
         if role in columns:
             table.refuse(columns[role] == "", columns[role], "is blank.")
             if given and columns[role].map(canonical).nunique() > 1:
@@ -80,9 +75,7 @@ def _cases(columns: _Columns) -> pd.DataFrame:
     has_original = (rows["view"] == ORIGINAL).groupby([rows[key] for key in _KEY[:3]]).transform("any")
     table.refuse(~has_original, columns["case_id"], "has no row for the original view.")
 
-    facts = {
-        role: unify(columns[role]) for role in ("patient_id", "image_id", "population") if role in columns
-    }
+    facts = {role: unify(columns[role]) for role in ("patient_id", "image_id", "population") if role in columns}
     facts |= spec.grouped(table, {name: columns[name] for name in spec.groups})
     for name, values in facts.items():
         rows[name] = _per_case(table, rows, values.mask(values.isin(["", MISSING])))
@@ -92,7 +85,7 @@ def _cases(columns: _Columns) -> pd.DataFrame:
         rows["lesion_area"] = table.numbers(columns["lesion_area"], large=True)
         table.refuse(rows["lesion_area"] < 0, columns["lesion_area"], "is negative.")
     if "question" in columns:
-        rows["prompt_id"] = columns["question"]
+        rows["prompt_id"] = columns["question"].map(lambda question: digest(question)[:12])
     return rows.assign(deployment_prevalence=spec.prevalence)
 
 
@@ -124,10 +117,7 @@ def _scored(columns: _Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         if "answer" in columns or len(given) != 1 or set(signals) - set(given):
             given[ANSWERS] = _answers(columns, "answer", options)
         outcomes = {
-            signal: {
-                "answer": answer,
-                "correct": (answer == rows["label"]).astype("boolean").mask(answer.isna()),
-            }
+            signal: {"answer": answer, "correct": (answer == rows["label"]).astype("boolean").mask(answer.isna())}
             for signal, answer in given.items()
         }
         outcomes.setdefault(ANSWERS, next(iter(outcomes.values())))
@@ -163,13 +153,13 @@ def _options(columns: _Columns, answer_roles: list[str]) -> list[str]:
     options: list[str] = []
 
     def extend(values: pd.Series, most: float) -> None:
-        for value in (
-            unify(values[values != ""]).value_counts().sort_index().sort_values(ascending=False).index
-        ):
+        for value in unify(values[values != ""]).value_counts().sort_index().sort_values(ascending=False).index:
             if len(options) < most and match_option(value, [*options, *spec.unanswered]) is None:
                 options.append(value)
 
     # With a positive label, a third value would silently count as negative, so it must be declared.
+    if spec.positive:
+        extend(columns["label"][columns["label"].map(canonical) == canonical(spec.positive)], 1)
     extend(columns["label"], 2 if spec.positive else np.inf)
     labels = len(options)
     if spec.positive:
@@ -179,17 +169,13 @@ def _options(columns: _Columns, answer_roles: list[str]) -> list[str]:
     if labels > 2 and "answer" in columns:
         labelled = [match_option(answer, options[:labels]) for answer in columns["answer"].unique() if answer]
         if labelled and not any(labelled):
-            columns.table.fail(
-                f"no answer is one of the labels ({listing(options[:labels])}). Code them alike."
-            )
+            columns.table.fail(f"no answer is one of the labels ({listing(options[:labels])}). Code them alike.")
     return options
 
 
 def _as_options(table: Table, text: pd.Series, options: list[str], remedy: str) -> pd.Series:
     exact = {canonical(option): option for option in options}
-    meanings = {
-        value: exact.get(canonical(value)) or match_option(value, options) for value in text.dropna().unique()
-    }
+    meanings = {value: exact.get(canonical(value)) or match_option(value, options) for value in text.dropna().unique()}
     matched = text.map(meanings).astype("str")
     table.refuse(text.notna() & matched.isna(), text, f"is not one of {listing(options)}. {remedy}")
     return matched
@@ -209,9 +195,7 @@ def _positive(columns: _Columns, options: list[str]) -> str | None:
     return positive
 
 
-def _classified(
-    columns: _Columns, probability: pd.Series, options: list[str], positive: str | None
-) -> pd.Series:
+def _classified(columns: _Columns, probability: pd.Series, options: list[str], positive: str | None) -> pd.Series:
     if positive is None or len(options) != 2:
         columns.table.fail("a probability needs `positive` and exactly two labels, which `options` can list.")
     negative = next(option for option in options if option != positive)
@@ -227,9 +211,7 @@ def _shares(columns: _Columns, signal: str, role: str) -> pd.Series:
     table.refuse(shares.notna() & ~shares.between(0, 1), text, f"is outside 0 to {top:g}. {remedy}")
     plain = numbers[~percent].dropna()
     if top != 1 and plain.max() <= 1 and (plain % 1).any():
-        table.fail(
-            f"{text.name} lies within 0 to 1, but `scale` is {top:g}. Remove it, or give one by signal."
-        )
+        table.fail(f"{text.name} lies within 0 to 1, but `scale` is {top:g}. Remove it, or give one by signal.")
     return shares
 
 
@@ -237,9 +219,7 @@ def _refuse_probability_as_confidence(table: Table, scored: pd.DataFrame, role: 
     if "answer" not in scored:
         return
     for _, rows in scored.dropna(subset="confidence").groupby("model"):
-        spans = (
-            rows.groupby("answer")["confidence"].agg(["min", "max"]).sort_values(["min", "max"]).to_numpy()
-        )
+        spans = rows.groupby("answer")["confidence"].agg(["min", "max"]).sort_values(["min", "max"]).to_numpy()
         if len(spans) == 2 and spans[0, 0] < 0.5 and spans[0, 1] <= 0.5 <= spans[1, 0]:
             table.fail(
                 f"{role} is below 0.5 for one answer and above it for the other, so it looks like the "

@@ -29,7 +29,7 @@ POSITIVE_AREA = 25  # mm²; a smaller cut through the lesion is not drawn
 
 class SimulatedMriSource(Source):
     format: Literal["simulated_mri"]
-    patients: PositiveInt = 24
+    patients: PositiveInt = 32
     slices: Annotated[int, Field(ge=1, le=7)] = 3
     images: ProjectPath = Field(default=Path("data/01_raw/simulated_mri"), validate_default=True)
 
@@ -49,9 +49,7 @@ class SimulatedMriSource(Source):
         from nilearn.datasets import load_mni152_template
 
         template = load_mni152_template(resolution=1).get_fdata()
-        cases = pd.DataFrame(
-            case for patient in range(self.patients) for case in self._scan(template, patient, seed)
-        )
+        cases = pd.DataFrame(case for patient in range(self.patients) for case in self._scan(template, patient, seed))
         return Listing(cases if grouping.groups else cases.drop(columns=GROUP + "scanner"))
 
     def _scan(self, template: np.ndarray, patient: int, seed: int) -> Iterator[dict[str, Any]]:
@@ -60,9 +58,7 @@ class SimulatedMriSource(Source):
         size, tilt, gamma = random.uniform([0.92, -6, 0.85], [1.08, 6, 1.15])
         level = MIDDLE_SLICE + int(random.integers(-4, 5))
         radius, height = random.uniform([8, level - 5], [22, level + 5])
-        centre = SIDE / 2 + np.array(
-            [random.uniform(-25, 30), random.choice([-1, 1]) * random.uniform(18, 30)]
-        )
+        centre = SIDE / 2 + np.array([random.uniform(-25, 30), random.choice([-1, 1]) * random.uniform(18, 30)])
         distance = np.hypot(*(np.indices((SIDE, SIDE)) - centre[:, None, None]))
         for index in range(self.slices):
             z = level + round(SLICE_GAP * (index - (self.slices - 1) / 2))

@@ -81,9 +81,7 @@ class TabularSource(Source):
         for value in values.unique():
             mapped = match_option(value, self.labels)
             meant = (value or None) if mapped is None else self.labels[mapped]
-            option = meant and (
-                match_option(meant, options) or by_wording.get(match_option(meant, by_wording) or "")
-            )
+            option = meant and (match_option(meant, options) or by_wording.get(match_option(meant, by_wording) or ""))
             if meant and not option:
                 problem = f'is mapped to "{meant}", which is' if mapped is not None else "is"
                 remedy = "Map it under the task's source.labels, to an option or to null."
@@ -96,9 +94,7 @@ class TabularSource(Source):
         ids = given.get("case_id", given["image"])
         for column in (given["image"], ids):
             table.refuse(column == "", column, "is blank.")
-        table.refuse(
-            ids.duplicated(), ids, "appears twice. Each case needs an id of its own (columns.case_id)."
-        )
+        table.refuse(ids.duplicated(), ids, "appears twice. Each case needs an id of its own (columns.case_id).")
         cases = {"case_id": ids, "image": given["image"]}
         if "patient_id" in given:
             cases["patient_id"] = unify(given["patient_id"]).replace("", None)

@@ -44,9 +44,7 @@ class Table:
     def text(self, column: str) -> pd.Series:
         found = [position for position, name in enumerate(self.header) if heading(name) == heading(column)]
         if not found:
-            raise AuditError(
-                f'{self.name} has no column "{column}". {suggestion(column, filter(None, self.header))}'
-            )
+            raise AuditError(f'{self.name} has no column "{column}". {suggestion(column, filter(None, self.header))}')
         if found[1:]:
             raise AuditError(f'{self.name} has {len(found)} columns named "{column}". Rename all but one.')
         return self.cells[found[0]].rename(self.header[found[0]])
@@ -57,9 +55,7 @@ class Table:
         self.refuse(text.notna() & ~text.str.fullmatch(_NUMBER), text, f"is not a number. {remedy}")
         if large:
             grouped = text.str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-            self.refuse(
-                grouped, text, "could be thousands or a decimal. Save it with no thousands separator."
-            )
+            self.refuse(grouped, text, "could be thousands or a decimal. Save it with no thousands separator.")
         return text.str.replace(",", ".").astype("float64")
 
     def refuse(self, wrong: pd.Series, values: pd.Series, problem: str) -> None:
@@ -76,9 +72,7 @@ class Table:
         return replace(self, cells=self.cells[keep])
 
 
-def read_table(
-    path: Path, expected: Sequence[str], sheet: str | None = None, encoding: str | None = None
-) -> Table:
+def read_table(path: Path, expected: Sequence[str], sheet: str | None = None, encoding: str | None = None) -> Table:
     """The header is the first row with the most of the `expected` columns. That settles the delimiter too."""
     if not path.is_file():
         raise AuditError(f"{path} {'is a folder, not a table' if path.is_dir() else 'does not exist'}.")
@@ -115,21 +109,15 @@ def _delimited(path: Path, wanted: set[str], encoding: str | None) -> Rows:
         raise UnicodeError
 
     def fit(delimiter: str) -> tuple[int, int]:
-        start = csv.reader(
-            io.StringIO(text[:100_000], newline=""), delimiter=delimiter, skipinitialspace=True
-        )
+        start = csv.reader(io.StringIO(text[:100_000], newline=""), delimiter=delimiter, skipinitialspace=True)
         return _header(list(islice(start, HEADER_WITHIN)), wanted)[0]
 
     delimiter, rows = max(_DELIMITERS, key=fit), []
     try:
-        for row in csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-        ):
+        for row in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True):
             rows.append(row)
     except csv.Error as error:
-        raise AuditError(
-            f"{path.name}, row {len(rows) + 1}: a quotation mark is out of place ({error})."
-        ) from error
+        raise AuditError(f"{path.name}, row {len(rows) + 1}: a quotation mark is out of place ({error}).") from error
     return rows
 
 

@@ -26,9 +26,7 @@ def match_option(text: str, options: Iterable[str]) -> str | None:
     known = {canonical(option): option for option in options}
     if canonical(text) in known:
         return known[canonical(text)]
-    alike = [
-        option for option in known.values() if truth(option) is not None and truth(option) == truth(text)
-    ]
+    alike = [option for option in known.values() if truth(option) is not None and truth(option) == truth(text)]
     # Among options 0, 1 and 2, "yes" means nothing in particular.
     numbered = any(name.isdigit() and truth(name) is None for name in known)
     return alike[0] if len(alike) == 1 and not numbered else None
@@ -40,6 +38,4 @@ def unify(values: pd.Series, key: Callable[[str], str] = canonical) -> pd.Series
     spellings: dict[str, Counter[str]] = {}
     for value, count in sorted(counts.items()):
         spellings.setdefault(key(value), Counter())[_whole(value)] += count
-    return values.map({value: spellings[key(value)].most_common(1)[0][0] for value in counts.index}).astype(
-        "str"
-    )
+    return values.map({value: spellings[key(value)].most_common(1)[0][0] for value in counts.index}).astype("str")

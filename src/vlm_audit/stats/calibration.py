@@ -5,7 +5,11 @@ import numpy as np
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.resampling import FEW, Patients, without_interval
 
-CONSTANT_BELOW = 0.01  # standard deviation
+
+def is_nearly_constant(confidence: np.ndarray) -> bool:
+    """One stray value among hundreds of 90s lifts the standard deviation past .01, so the mode counts too."""
+    commonest = np.unique(confidence, return_counts=True)[1].max(initial=0)
+    return len(confidence) > 1 and bool(confidence.std() < 0.01 or commonest >= 0.99 * len(confidence))
 
 
 def bin_of(confidence: np.ndarray, bins: int) -> np.ndarray:
@@ -36,8 +40,7 @@ def ece_floor(confidence: np.ndarray, correct: np.ndarray, patients: Patients, b
     ordered = np.sort(confidence)
     member = np.eye(bins)[np.sort(level)]
     totals = [
-        np.abs(((random.random((size, count)) < ordered) - ordered) @ member).sum()
-        for size in patients.blocks(count)
+        np.abs(((random.random((size, count)) < ordered) - ordered) @ member).sum() for size in patients.blocks(count)
     ]
     floor = sum(totals)
     if patients.clustered:  # a patient's errors go together, which independent redraws miss
@@ -52,9 +55,7 @@ def ece_floor(confidence: np.ndarray, correct: np.ndarray, patients: Patients, b
     return Estimate(float(floor) / patients.draws / count)
 
 
-def auroc(
-    score: np.ndarray, positive: np.ndarray, patients: Patients, if_one_class: str = "one class"
-) -> Estimate:
+def auroc(score: np.ndarray, positive: np.ndarray, patients: Patients, if_one_class: str = "one class") -> Estimate:
     """The chance that a positive case scores above a negative one, a tie counting half."""
     if positive.all() or not positive.any():
         return blank(if_one_class)
@@ -67,9 +68,7 @@ def auroc(
         return wins / above.sum(axis=1) / below.sum(axis=1)
 
     if min(patients[positive].count, patients[~positive].count) < FEW:
-        return Estimate(
-            float(patients.observed(area)), note=f"no interval: fewer than {FEW} patients on one side"
-        )
+        return Estimate(float(patients.observed(area)), note=f"no interval: fewer than {FEW} patients on one side")
     (estimate,) = patients.percentiles(area)
     if estimate.high - estimate.low < 1e-12:
         return Estimate(estimate.value, note="no interval: the resamples do not differ")

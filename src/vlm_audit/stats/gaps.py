@@ -43,12 +43,7 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
     level = np.zeros(len(outcome), int) if strata is None else np.unique(strata, return_inverse=True)[1]
     # A fixed order, so that the permutations do not depend on the order of the rows.
     order = np.lexsort((member, outcome, patients.codes, level))
-    outcome, member, level, patients = (
-        outcome[order].astype(float),
-        member[order],
-        level[order],
-        patients[order],
-    )
+    outcome, member, level, patients = (outcome[order].astype(float), member[order], level[order], patients[order])
     e, g = _centred(outcome, level), _centred(member, level)
     spread = g @ g
     if spread < 1e-9:
@@ -66,9 +61,7 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
     error = max(pooled, clustered)
     half = max(stdtrit(fewest - 1, 0.975) * error, 1.96 * _NONE_SEEN / fewest)
     detectable = Estimate(2.8 * float(max(error, _NONE_SEEN / fewest)))
-    return Gap(
-        Estimate(value, value - half, value + half, p).within(min(value, -1), max(value, 1)), detectable
-    )
+    return Gap(Estimate(value, value - half, value + half, p).within(min(value, -1), max(value, 1)), detectable)
 
 
 def _centred(values: np.ndarray, level: np.ndarray) -> np.ndarray:
@@ -137,7 +130,7 @@ def ece_spread(
     by_chance = [np.ptp(eces(_shuffled(random, of_unit, size)), axis=0) for size in units.blocks(units.count)]
     least, most = float(observed.min()), float(observed.max())
     return {
-        "ece_gap": Estimate(most - least, note="not a test: compare it with ece_gap_floor"),
+        "ece_gap": Estimate(most - least, note="not a test: equally calibrated groups have a gap too"),
         "ece_gap_floor": Estimate(float(np.concatenate(by_chance).mean())),
         "ece_ratio": Estimate(most / least) if least > 1e-12 else blank("the smallest ECE is 0"),
     }

@@ -59,8 +59,6 @@ def balanced_accuracy(correct: np.ndarray, label: np.ndarray, patients: Patients
     below, above = np.linalg.norm(each[:, 1:] - each[:, :1], axis=0) / len(labels)
     # A resample that misses a label is scored on that label's observed accuracy.
     (estimate,) = patients.percentiles(
-        lambda weights: np.where(weights @ total > 0, (weights @ right) / (weights @ total), each[:, 0]).mean(
-            axis=1
-        )
+        lambda weights: np.where(weights @ total > 0, (weights @ right) / (weights @ total), each[:, 0]).mean(axis=1)
     )
     return estimate.spanning(estimate.value - below, estimate.value + above)

@@ -56,9 +56,7 @@ class Patients:
     def resampled(self, statistic: Statistic) -> np.ndarray:
         random, results = np.random.default_rng(self.seed), []
         for size in self.blocks(len(self.codes)):
-            picks = (
-                random.integers(self.count, size=(size, self.count)) + self.count * np.arange(size)[:, None]
-            )
+            picks = random.integers(self.count, size=(size, self.count)) + self.count * np.arange(size)[:, None]
             weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
             with np.errstate(divide="ignore", invalid="ignore"):
                 results.append(statistic(weights))
@@ -75,7 +73,8 @@ class Patients:
             return [without_interval(value) for value in values]
         ends = np.nanpercentile(self.resampled(statistic).reshape(self.draws, -1), [2.5, 97.5], axis=0)
         return [
-            Estimate(*map(float, row)).spanning(row[0], row[0]) for row in zip(values, *ends, strict=True)
+            Estimate(value, min(low, value), max(high, value))
+            for value, low, high in zip(values.tolist(), *ends.tolist(), strict=True)
         ]
 
 

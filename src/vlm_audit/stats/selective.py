@@ -55,9 +55,7 @@ class Sweep:
     def largest(self, weights: np.ndarray, budgets: Sequence[float]) -> np.ndarray:
         accepted, erred = self.curve(weights)
         # Multiplying keeps the NaN of a resample that misses a class.
-        return np.stack(
-            [(accepted * (erred <= (b + _SLACK) * accepted)).max(axis=1) for b in budgets], axis=1
-        )
+        return np.stack([(accepted * (erred <= (b + _SLACK) * accepted)).max(axis=1) for b in budgets], axis=1)
 
     def areas(self) -> list[Estimate]:
         """AURC and AUGRC, by trapezoids. Risk starts flat, and generalised risk at 0."""
@@ -71,16 +69,12 @@ class Sweep:
             return np.stack([np.trapezoid(risk, x), np.trapezoid(np.pad(erred, ((0, 0), (1, 0))), x)], axis=1)
 
         margin = 2 / self.patients.count  # as for a mean: a sample may hold none of a rare kind of error
-        return [
-            e.spanning(e.low - margin, e.high + margin).within(0, 1) for e in self.patients.percentiles(both)
-        ]
+        return [e.spanning(e.low - margin, e.high + margin).within(0, 1) for e in self.patients.percentiles(both)]
 
 
 def best_coverage(sweeps: Sequence[Sweep], budgets: Sequence[float]) -> list[Estimate]:
     patients = sweeps[0].patients
-    estimates = patients.percentiles(
-        lambda w: np.max([sweep.largest(w, budgets) for sweep in sweeps], axis=0)
-    )
+    estimates = patients.percentiles(lambda w: np.max([sweep.largest(w, budgets) for sweep in sweeps], axis=0))
     # Resamples collapse at a coverage of 0 or 1.
     return [e.spanning(*wilson(min(e.value, 1), patients.count)).within(0, 1) for e in estimates]
 

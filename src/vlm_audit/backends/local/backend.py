@@ -34,16 +34,11 @@ class TransformersBackend:
     def check(self, requests: Sequence[Request]) -> None:
         import torch
 
-        if (
-            self._device.startswith("cuda")
-            and (torch.device(self._device).index or 0) >= torch.cuda.device_count()
-        ):
+        if self._device.startswith("cuda") and (torch.device(self._device).index or 0) >= torch.cuda.device_count():
             raise AuditError(f'There is no device "{self._device}" on this machine.')
         known = self._processor.image_processor.valid_kwargs.__annotations__
         for option in self.image_options.keys() - known.keys():
-            raise AuditError(
-                f'"{option}" is not an image option of {self.model}. {suggestion(option, known)}'
-            )
+            raise AuditError(f'"{option}" is not an image option of {self.model}. {suggestion(option, known)}')
         placeholder = getattr(self._processor, "image_token", None)
         if placeholder and any(placeholder in request.system + request.text for request in requests):
             raise AuditError(f"Remove {placeholder} from the task's text: the image is placed for you.")
@@ -55,9 +50,7 @@ class TransformersBackend:
 
         batch_size = self.batch_size or (8 if self._device.startswith("cuda") else 1)
         try:
-            yield from Engine(self._load(), self._processor, self.image_options, batch_size).run(
-                requests, said
-            )
+            yield from Engine(self._load(), self._processor, self.image_options, batch_size).run(requests, said)
         except torch.OutOfMemoryError as error:
             raise AuditError(
                 f"{self.model} ran out of memory on {self._device} with a single image. "

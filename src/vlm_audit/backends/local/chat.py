@@ -47,7 +47,8 @@ class Chat:
     def pieces(self, ids: list[int]) -> list[str]:
         """Each token's part of the text. Decoding tokens one by one would lose spaces and split characters."""
         whole = self.text(ids)
-        ends = [len(commonprefix([whole, self.text(ids[:count])])) for count in range(len(ids) + 1)]
+        starts = (self.text(ids[:count]) for count in range(len(ids) + 1))
+        ends = [len(commonprefix([whole, start])) for start in starts]  # noqa: RUF071 (these are not paths)
         return [whole[ends[i] : ends[i + 1]] for i in range(len(ids))]
 
     def spelling(self, token: int) -> str:

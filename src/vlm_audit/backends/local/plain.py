@@ -19,9 +19,7 @@ class Plain:
     def complete(self, draws: Sequence[Draw]) -> None:
         # `generate` fills every unset option from the checkpoint, repetition penalties included.
         shipped = self.model.generation_config
-        self.model.generation_config = GenerationConfig(
-            eos_token_id=list(self.stops), pad_token_id=min(self.stops)
-        )
+        self.model.generation_config = GenerationConfig(eos_token_id=list(self.stops), pad_token_id=min(self.stops))
         try:
             for leader in draws:
                 if not leader.finish:

@@ -21,21 +21,13 @@ def _reliability(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Draw
     if not (signals := in_order(curves["signal"])):
         return
     value = estimates.set_index(["signal", "metric"])["value"]
-    titles = [
-        f"{name}\nECE {value[name, 'ece']:.3f}, floor {value[name, 'ece_floor']:.3f}" for name in signals
-    ]
+    titles = [f"{name}\nECE {value[name, 'ece']:.3f}, floor {value[name, 'ece_floor']:.3f}" for name in signals]
     figure, grid = panels(titles, "Confidence", "Accuracy")
     for axes, signal in zip(grid, signals, strict=True):
         points = curves[curves["signal"] == signal]
         draw_reliability(axes, points)
         for point in points.itertuples():
             axes.annotate(
-                point.n,
-                (point.x, point.high),
-                (0, 2),
-                textcoords="offset points",
-                ha="center",
-                size=7,
-                color=GREY,
+                point.n, (point.x, point.high), (0, 2), textcoords="offset points", ha="center", size=7, color=GREY
             )
     yield Drawn("reliability", CAPTION, figure)

@@ -97,9 +97,7 @@ def _is_wording(text: str, match: re.Match[str]) -> bool:
     if _HEDGES.match(text, match.start()):
         return False
     follows_letter = re.search(r"\b[A-Z][.):]\s*$", before)
-    return bool(
-        _OPENS.fullmatch(before) or _DECLARES.search(before) or follows_letter or re.match(_CLAUSE_END, after)
-    )
+    return bool(_OPENS.fullmatch(before) or _DECLARES.search(before) or follows_letter or re.match(_CLAUSE_END, after))
 
 
 def _is_letter(text: str, match: re.Match[str], wording: str) -> bool:
@@ -110,44 +108,35 @@ def _is_letter(text: str, match: re.Match[str], wording: str) -> bool:
         return bool((opens or _DECLARES.search(before)) and ends)
     goes_on = rf"\s+(?:because|since|as|is (?:the )?(?:correct|answer)|{re.escape(wording)}\W*$)|\s*(?:or\b|and\b|/)"
     alternative = re.search(r"(?:\bor|\band|/)[\s(]*$", before)
-    return bool(
-        (opens or alternative or _INTRODUCES.search(before)) and (ends or re.match(goes_on, after, re.I))
-    )
+    return bool((opens or alternative or _INTRODUCES.search(before)) and (ends or re.match(goes_on, after, re.I)))
 
 
 def _choice(text: str, mentions: list[_Mention], cut: bool) -> _Mention | None:
     """A declared answer settles it; else the letters; else the wordings. Those that count must agree."""
     declared = [m for m in mentions if _DECLARES.search(text[: m.start])]
-    letters = [m for m in mentions if m.by_letter]
-    opening = [
-        m for m in mentions if _OPENS.fullmatch(text[: m.start]) and re.match(_CLAUSE_END, text[m.end :])
-    ]
+    opening = [m for m in mentions if _OPENS.fullmatch(text[: m.start]) and re.match(_CLAUSE_END, text[m.end :])]
     affirmed = [m for m in mentions if m in declared or m in opening or not _is_negated(text, m)]
-    counted = declared or [m for m in affirmed if m in letters or m in opening] or affirmed
+    counted = declared or [m for m in affirmed if m.by_letter or m in opening] or affirmed
     if len({m.option for m in counted}) != 1:
         return None
     chosen = counted[0]
-    for other in mentions:
-        beside = any(re.fullmatch(r"[\s.,:()\[\]/-]*(?:(?:or|and)\b[\s(]*)?", text[m.end : other.start])
-                     for m in counted if m.end <= other.start)  # fmt: skip
-        listed = other.by_letter and chosen in opening and other in affirmed
-        if other.option != chosen.option and (
-            listed or (beside and not _is_explanation(text, chosen, other))
-        ):
-            return None
-    if not chosen.by_letter and re.match(r"\s*(?:or\b|/)", text[chosen.end :]):
+    rivals = [m for m in mentions if m.option != chosen.option]
+    if any(_contradicts(text, m, rival) for m in counted for rival in rivals):
+        return None
+    if chosen in opening and any(rival.by_letter and rival in affirmed for rival in rivals):
+        return None
+    if re.search(r"(?:\bor|/)[\s(]*$", text[: chosen.start]) or re.match(r"\)?\s*(?:or\b|/)", text[chosen.end :]):
         return None
     # A reply that was cut off counts only if it opened with its answer, and went on from there.
     return None if cut and not (_OPENS.fullmatch(text[: chosen.start]) and text[chosen.end :]) else chosen
 
 
-def _is_explanation(text: str, chosen: _Mention, other: _Mention) -> bool:
-    """In 'Benign. Malignant lesions look different', the second wording only starts a sentence."""
-    return (
-        not chosen.by_letter
-        and "." in text[chosen.end : other.start]
-        and not re.match(_CLAUSE_END, text[other.end :])
-    )
+def _contradicts(text: str, answer: _Mention, rival: _Mention) -> bool:
+    """'A. No' and 'yes and no' do. In 'Benign. Malignant lesions look different', a new sentence starts."""
+    between = text[answer.end : rival.start]
+    if rival.start < answer.end or not re.fullmatch(r"[\s.,:()\[\]/-]*(?:(?:or|and)\b[\s(]*)?", between):
+        return False
+    return answer.by_letter or "." not in between or bool(re.match(_CLAUSE_END, text[rival.end :]))
 
 
 def _is_negated(text: str, mention: _Mention) -> bool:
@@ -163,7 +152,5 @@ def _is_part_of(refusal: re.Match[str], chosen: _Mention, text: str) -> bool:
         return False
     opens = _OPENS.fullmatch(text[: chosen.start])
     return not (
-        opens
-        and chosen.end <= refusal.start()
-        and (chosen.by_letter or "." in text[chosen.end : refusal.start()])
+        opens and chosen.end <= refusal.start() and (chosen.by_letter or "." in text[chosen.end : refusal.start()])
     )

@@ -29,11 +29,7 @@ def read_imports(imports: list[Import]) -> pd.DataFrame:
 
 
 def read_replies(
-    manifest: pd.DataFrame,
-    store: ResponseStore,
-    cases: pd.DataFrame,
-    imported: pd.DataFrame,
-    tasks: dict[str, Task],
+    manifest: pd.DataFrame, store: ResponseStore, cases: pd.DataFrame, imported: pd.DataFrame, tasks: dict[str, Task]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The predictions, and where each model's replies came from."""
     _refuse_overlap([manifest, imported])
@@ -41,17 +37,14 @@ def read_replies(
     tables = [imported]
     for (_, name), planned in manifest.groupby(REPORTED_BY):
         task, replies = tasks[name], dict(store.replies(set(planned["key"])))
-        views = groupby(
-            planned.sort_values(_VIEW).itertuples(), lambda request: (request.case_id, request.view)
-        )
+        views = groupby(planned.sort_values(_VIEW).itertuples(), lambda request: (request.case_id, request.view))
         rows = pd.DataFrame(row for _, requests in views for row in _view_rows(list(requests), replies, task))
         rows = rows.merge(cases.drop(columns=["image", "burned_in"]), on=["task", "case_id"], validate="m:1")
         known = rows["answer"].notna() & rows["label"].notna()
         rows["correct"] = (rows["answer"] == rows["label"]).astype("boolean").where(known)
         tables.append(
             schemas.table(
-                schemas.PREDICTIONS,
-                rows.assign(positive=task.positive, deployment_prevalence=task.prevalence),
+                schemas.PREDICTIONS, rows.assign(positive=task.positive, deployment_prevalence=task.prevalence)
             )
         )
     predictions = schemas.stacked(schemas.PREDICTIONS, tables)
@@ -61,9 +54,7 @@ def read_replies(
 def _refuse_overlap(tables: list[pd.DataFrame]) -> None:
     pairs = [pair for table in tables for pair in set(zip(table["model"], table["task"], strict=True))]
     for model, task in {pair for pair in pairs if pairs.count(pair) > 1}:
-        raise AuditError(
-            f'"{model}" on "{task}" comes from two places. Give the import its own `model` or `task`.'
-        )
+        raise AuditError(f'"{model}" on "{task}" comes from two places. Give the import its own `model` or `task`.')
 
 
 def _provenance(manifest: pd.DataFrame, store: ResponseStore) -> pd.DataFrame:
@@ -109,11 +100,7 @@ def _view_rows(requests: list[Any], replies: Mapping[str, Reply], task: Task) ->
         return {**view, "signal": signal, "status": reading.status, "answer": answer, **values}
 
     reply, note = by_role["answer"], None
-    if (
-        readings(reply)[0].option is None
-        and "forced" in by_role
-        and readings(by_role["forced"])[0].option is not None
-    ):
+    if readings(reply)[0].option is None and "forced" in by_role and readings(by_role["forced"])[0].option is not None:
         reply, note = by_role["forced"], "read after a forced answer prefix"
     (greedy,) = readings(reply)
     yield row(ANSWERS, greedy, note=note)
@@ -121,9 +108,7 @@ def _view_rows(requests: list[Any], replies: Mapping[str, Reply], task: Task) ->
     if "stated" in by_role:
         stated = None if greedy.option is None else read_confidence(by_role["stated"].completions[0])
         unclear = greedy.option is not None and stated is None
-        yield row(
-            "stated", greedy, confidence=stated, note="the reply gave no clear number" if unclear else None
-        )
+        yield row("stated", greedy, confidence=stated, note="the reply gave no clear number" if unclear else None)
     for request in requests:
         if request.role == "samples":
             majority, values = consistency_signal(readings(replies[request.key]), greedy)

@@ -76,10 +76,7 @@ def consistency_signal(samples: Sequence[Reading], greedy: Reading) -> tuple[Rea
     if leaders[1:] and greedy.option not in leaders:
         return Reading("unparsed"), {"note": "the samples tied, and the greedy reply does not settle it"}
     majority = greedy.option if leaders[1:] else leaders[0]
-    return Reading("answered", majority), {
-        "confidence": most / len(samples),
-        "entropy": _entropy([*votes.values()]),
-    }
+    return Reading("answered", majority), {"confidence": most / len(samples), "entropy": _entropy([*votes.values()])}
 
 
 def _entropy(weights: Sequence[float]) -> float:

@@ -64,13 +64,9 @@ def _with_images(cases: pd.DataFrame, task: Task) -> pd.DataFrame:
         found = pd.DataFrame(pool.map(inspect, cases["image"]), index=cases.index)
     problems = found.pop("problem").dropna() if "problem" in found else pd.Series()
     if len(problems):
-        summary = f"{len(problems)} of {len(cases)} images cannot be read:\n  " + listing(
-            problems, 20, "\n  "
-        )
+        summary = f"{len(problems)} of {len(cases)} images cannot be read:\n  " + listing(problems, 20, "\n  ")
         if len(problems) == len(cases):
-            raise AuditError(
-                f"none of the {len(cases)} images can be read. Check source.images. {problems.iloc[0]}"
-            )
+            raise AuditError(f"none of the {len(cases)} images can be read. Check source.images. {problems.iloc[0]}")
         if not task.skip_unreadable:
             raise AuditError(f"{summary}\nTo leave them out, set `skip_unreadable: true` on the task.")
         logger.warning("%s", summary)

@@ -27,15 +27,11 @@ def draw_subset(cases: pd.DataFrame, subset: Subset, positive: str | None, seed:
 
 def _stratified(cases: pd.DataFrame, size: int, seed: int, what: str) -> pd.DataFrame:
     if size > len(cases):
-        raise AuditError(
-            f"`subset` asks for {size} {what}, but there are {len(cases)}. Lower it, or set it to null."
-        )
+        raise AuditError(f"`subset` asks for {size} {what}, but there are {len(cases)}. Lower it, or set it to null.")
     shuffled = cases.iloc[np.argsort([digest(seed, case_id) for case_id in cases["case_id"]])]
     strata = shuffled.groupby(["label", *sorted(name for name in cases if name.startswith(GROUP))])
     if size < strata.ngroups:
-        raise AuditError(
-            f"`subset` needs at least {strata.ngroups} {what}, one for each label in each group."
-        )
+        raise AuditError(f"`subset` needs at least {strata.ngroups} {what}, one for each label in each group.")
     quotas = allocate(strata.size().to_numpy(), size)
     return shuffled[strata.cumcount() < quotas[strata.ngroup()]]
 

@@ -25,9 +25,7 @@ def _risk_coverage(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Dr
     for axes, signal in zip(grid, signals, strict=True):
         points = curves[curves["signal"] == signal]
         if len(points) > FEW_THRESHOLDS:
-            axes.fill_between(
-                points["x"], points["low"], points["high"], color=COLOURS[0], alpha=0.2, linewidth=0
-            )
+            axes.fill_between(points["x"], points["low"], points["high"], color=COLOURS[0], alpha=0.2, linewidth=0)
             axes.plot(points["x"], points["y"], color=COLOURS[0])
         else:  # no threshold lies between two points, so no line joins them
             axes.vlines(points["x"], points["low"], points["high"], color=COLOURS[0], linewidth=1, alpha=0.7)

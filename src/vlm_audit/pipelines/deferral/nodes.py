@@ -30,9 +30,7 @@ def estimate_deferral(
                 estimates += _with_confidence(signal, budgets)
                 curves += _risk_coverage(signal)
             else:
-                estimates += [
-                    signal.row("coverage", blank(signal.why_unscored), budget) for budget in budgets
-                ]
+                estimates += [signal.row("coverage", blank(signal.why_unscored), budget) for budget in budgets]
     return schemas.table(schemas.ESTIMATES, estimates), schemas.table(schemas.CURVES, curves)
 
 
@@ -50,11 +48,7 @@ def _with_confidence(signal: Slice, budgets: list[float]) -> Iterator[Row]:
     sweep = Sweep(signal.confidence, ~signal.correct, signal.patients)
     for budget, estimate in zip(budgets, sweep.coverage(budgets), strict=True):
         yield signal.row("coverage", estimate.noting(IN_SAMPLE, *notes), budget)
-    reach = (
-        ""
-        if len(signal.scored) == len(signal)
-        else "the curve stops short of full coverage, which lowers the area"
-    )
+    reach = "" if len(signal.scored) == len(signal) else "the curve stops short of full coverage, which lowers the area"
     for metric, estimate in zip(("aurc", "augrc"), sweep.areas(), strict=True):
         yield signal.row(metric, estimate.noting(reach, *notes))
 

@@ -13,11 +13,6 @@ def create_pipeline() -> Pipeline:
                 ["deferral_estimates", "deferral_curves"],
                 name="estimate_deferral",
             ),
-            Node(
-                draw_deferral,
-                ["deferral_estimates", "deferral_curves"],
-                "deferral_figures",
-                name="draw_deferral",
-            ),
+            Node(draw_deferral, ["deferral_estimates", "deferral_curves"], "deferral_figures", name="draw_deferral"),
         ]
     )

@@ -41,9 +41,7 @@ def compare_groups(audit: Audit) -> Iterator[Row]:
     The answers' gaps are reported as adjusted in the primary signal's family.
     """
     groups = {name: comparable(audit.answers, name) for name in attributes(audit.answers.cases)}
-    size = len(ANSWER_GAPS + SIGNAL_GAPS) * sum(
-        1 if len(names) == 2 else len(names) for names in groups.values()
-    )
+    size = len(ANSWER_GAPS + SIGNAL_GAPS) * sum(1 if len(names) == 2 else len(names) for names in groups.values())
     draws = max(audit.answers.draws, DRAWS_PER_COMPARISON * size)
     of_answers = list(_compare(replace(audit.answers, draws=draws), ANSWER_GAPS, groups))
     of_signals = {
@@ -114,7 +112,4 @@ def _rows(comparison: _Comparison) -> Iterator[Row]:
     mirrored = Estimate(0 - estimate.value, 0 - estimate.high, 0 - estimate.low, estimate.p, estimate.note)
     for group, shown in zip(comparison.groups, [estimate, mirrored], strict=False):
         side = replace(cases, group=group)
-        yield side.row(metric, shown) | {
-            "p_adjusted": comparison.p_adjusted,
-            "detectable_gap": detectable.value,
-        }
+        yield side.row(metric, shown) | {"p_adjusted": comparison.p_adjusted, "detectable_gap": detectable.value}

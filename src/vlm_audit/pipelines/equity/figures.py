@@ -23,9 +23,7 @@ def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
                     marks[f"{attribute}: {group} ({sizes[attribute, group]} cases)"] = draw_reliability(
                         axes, shown, series
                     )
-        figure.legend(
-            marks.values(), marks, loc="outside lower center", ncols=min(len(marks), len(signals), 4)
-        )
+        figure.legend(marks.values(), marks, loc="outside lower center", ncols=min(len(marks), len(signals), 4))
         caption = (
             f"Accuracy against confidence by {attribute}, with 95% intervals. "
             "A larger mark holds a larger share of its group's cases."

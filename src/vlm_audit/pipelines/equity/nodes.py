@@ -42,8 +42,6 @@ def _spread(signal: Slice, attribute: str, bins: int) -> Iterator[Row]:
         reason = blank(TOO_FEW_GROUPS if len(signal.scored) else signal.why_unscored)
         spread = dict.fromkeys(("ece_gap", "ece_gap_floor", "ece_ratio"), reason)
     else:
-        spread = ece_spread(
-            cases.confidence, cases.correct, cases.cases[column].to_numpy(str), cases.patients, bins
-        )
+        spread = ece_spread(cases.confidence, cases.correct, cases.cases[column].to_numpy(str), cases.patients, bins)
     for metric, estimate in spread.items():
         yield cases.row(metric, estimate)

@@ -32,9 +32,7 @@ def _quadrants(estimates: pd.DataFrame) -> Iterator[Drawn]:
         return
     figure = Figure(figsize=(7, 3), layout="constrained")
     axes, places = figure.subplots(), range(len(LABELS))
-    axes.barh(
-        places, shares["value"], 0.6, color=[COLOURS[i] for i in (2, 5, 1, 4)], tick_label=[*LABELS.values()]
-    )
+    axes.barh(places, shares["value"], 0.6, color=[COLOURS[i] for i in (2, 5, 1, 4)], tick_label=[*LABELS.values()])
     axes.hlines(places, shares["low"], shares["high"], color="black", linewidth=1)
     axes.plot(floor, 2, "D", color="white", markeredgecolor="black", label="a perfect reader", clip_on=False)
     for place, share in zip(places, shares.itertuples(), strict=True):

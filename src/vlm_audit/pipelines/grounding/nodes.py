@@ -12,12 +12,7 @@ from vlm_audit.stats.estimate import Estimate
 from vlm_audit.study import Resampling
 
 # (consistent, image-reliant)
-QUADRANTS = {
-    "ideal": (True, True),
-    "fragile": (False, True),
-    "dangerous": (True, False),
-    "worst": (False, False),
-}
+QUADRANTS = {"ideal": (True, True), "fragile": (False, True), "dangerous": (True, False), "worst": (False, False)}
 
 
 def estimate_grounding(predictions: pd.DataFrame, seed: int, resampling: Resampling) -> pd.DataFrame:
@@ -57,9 +52,7 @@ def _why_none(audit: Audit, *views: str) -> str:
     names = {PARAPHRASE: "paraphrases", TEXT_ONLY: "text-only view", REVERSED: "view with reversed options"}
     if absent := [names[view] for view in views if not audit.other_views["view"].str.startswith(view).any()]:
         return "the predictions have no " + " and no ".join(absent)
-    return "no case has an answer in the original view and in the " + " and the ".join(
-        names[view] for view in views
-    )
+    return "no case has an answer in the original view and in the " + " and the ".join(names[view] for view in views)
 
 
 def _quadrants(answers: Slice, audit: Audit) -> Iterator[Row]:

@@ -65,13 +65,9 @@ def ask_models(
     jobs = []
     for name, model in models.items():
         backend = _backend(model)
-        requests = {
-            backend.identity.key(p.request): p.request for *_, p in plan(cases, model, tasks, protocol, seed)
-        }
+        requests = {backend.identity.key(p.request): p.request for *_, p in plan(cases, model, tasks, protocol, seed)}
         if requests.keys() != set(manifest["key"][manifest["model"] == name]):
-            raise AuditError(
-                f"The weights or precision of {name} changed after planning. Run inference again."
-            )
+            raise AuditError(f"The weights or precision of {name} changed after planning. Run inference again.")
         job = _Job(name, backend, requests, store)
         if missing := job.missing():
             try:
@@ -96,9 +92,7 @@ def _backend(model: Model) -> Backend:
     return TransformersBackend(**settings)
 
 
-def _check_destination(
-    model: Model, cases: pd.DataFrame, tasks: dict[str, Task], allow_hosts: list[str]
-) -> None:
+def _check_destination(model: Model, cases: pd.DataFrame, tasks: dict[str, Task], allow_hosts: list[str]) -> None:
     if not isinstance(model, OpenAIModel) or is_loopback(host := host_of(model.base_url)):
         return
     real = [name for name, task in tasks.items() if not task.source.simulated]
@@ -108,9 +102,7 @@ def _check_destination(
             f"add this line under `study:`\n  allow_hosts: [{', '.join([*allow_hosts, host])}]"
         )
     if len(marked := cases["image"][cases["burned_in"]]):
-        raise AuditError(
-            f"These images declare burned-in annotation, so cannot go to {host}: {listing(marked)}."
-        )
+        raise AuditError(f"These images declare burned-in annotation, so cannot go to {host}: {listing(marked)}.")
 
 
 @dataclass
@@ -126,9 +118,7 @@ class _Job:
 
     def replies(self) -> Iterator[dict[str, Reply]]:
         missing, key = self.missing(), self.backend.identity.key
-        logger.info(
-            "%s: %d requests stored, %d to make", self.name, len(self.requests) - len(missing), len(missing)
-        )
+        logger.info("%s: %d requests stored, %d to make", self.name, len(self.requests) - len(missing), len(missing))
         if not missing:
             return
         parents = self.store.replies({key(request.parent) for request in missing if request.parent})

@@ -67,9 +67,7 @@ def _requests(image: Picture, task: Task, model: Model, protocol: Protocol, seed
     bare = replace(original.request, watch=())
     yield original._replace(request=answer)
     if protocol.stated:
-        yield original._replace(
-            role="stated", request=replace(bare, text=task.prompts.confidence, parent=answer)
-        )
+        yield original._replace(role="stated", request=replace(bare, text=task.prompts.confidence, parent=answer))
     for temperature in dict.fromkeys(protocol.temperatures) if protocol.samples else ():
         sampled = replace(bare, temperature=temperature, samples=protocol.samples, seed=seed)
         yield original._replace(role="samples", request=sampled)
@@ -81,15 +79,11 @@ def _requests(image: Picture, task: Task, model: Model, protocol: Protocol, seed
         blind = replace(original.request, image=None)
         yield original._replace(view=TEXT_ONLY, request=blind)
         if local:  # for a model that declines to answer without an image
-            yield original._replace(
-                view=TEXT_ONLY, role="forced", request=replace(blind, prefill=FORCED_PREFIX)
-            )
+            yield original._replace(view=TEXT_ONLY, role="forced", request=replace(blind, prefill=FORCED_PREFIX))
 
 
 def _prompt(task: Task, question: str, wordings: list[str]) -> str:
-    lines = "\n".join(
-        f"{letter}. {wording}" for letter, wording in zip(ascii_uppercase, wordings, strict=False)
-    )
+    lines = "\n".join(f"{letter}. {wording}" for letter, wording in zip(ascii_uppercase, wordings, strict=False))
     slots = {"{question}": question, "{options}": lines}
     # Not str.format: other braces in a user's template, such as a JSON example, are text.
     text = re.sub(r"\{question\}|\{options\}", lambda slot: slots[slot[0]], task.prompts.answer)

@@ -17,13 +17,7 @@ LOG_EVERY = 30  # seconds
 @contextmanager
 def progress(name: str, total: int) -> Iterator[Callable[[int], None]]:
     console = Console()
-    columns = (
-        TextColumn(name, markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        "left",
-    )
+    columns = (TextColumn(name, markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left")
     visible = console.is_terminal or console.is_jupyter
     with Progress(*columns, console=console, disable=not visible, speed_estimate_period=600) as bar:
         task, logged = bar.add_task(name, total=total), time.monotonic()

@@ -50,10 +50,7 @@ def _accuracy(results: Results) -> tuple[str, str]:
             f"Right in {number(accuracy.value, '%')} of its answers.",
             f"Accuracy is {spelled(accuracy, '%')}. {answered}",
         )
-    chance, commonest = (
-        results.one("balanced_accuracy_floor").value,
-        results.one("commonest_answer_rate").value,
-    )
+    chance, commonest = (results.one("balanced_accuracy_floor").value, results.one("commonest_answer_rate").value)
     if isnan(balanced.low):
         headline = "Too few patients to compare it with chance."
     elif balanced.low > chance:
@@ -88,7 +85,7 @@ def _equity(results: Results, signal: str) -> tuple[str, str]:
     gaps = results.find(metric=list(GAPS), signal=["", signal])
     if not (tested := [row for row in gaps if known(row)]):
         return _unmeasured((gaps or results.find())[0])
-    attributes = " and ".join(dict.fromkeys(row.attribute for row in tested))
+    attributes = " or ".join(dict.fromkeys(row.attribute for row in tested))
     if found := [row for row in tested if row.p_adjusted <= LEVEL]:
         row = max(found, key=lambda row: (round(abs(row.value), 9), row.value))
         return f"A gap was found by {' and '.join(dict.fromkeys(row.attribute for row in found))}.", (
@@ -125,30 +122,26 @@ def _deferral(results: Results, signal: str) -> tuple[str, str]:
     )
     for prevalence in results.distinct("prevalence"):
         if known(deployed := results.one("coverage", signal, at=budget, prevalence=prevalence)):
-            evidence += (
-                f" At the declared prevalence of {100 * prevalence:g}%, coverage is {spelled(deployed, '%')}."
-            )
+            evidence += f" At the declared prevalence of {100 * prevalence:g}%, coverage is {spelled(deployed, '%')}."
     return headline, evidence
 
 
 def _grounding(results: Results) -> tuple[str, str]:
-    reliance, dangerous, order = (
-        results.one(m) for m in ("image_reliance_rate", "dangerous", "order_flip_rate")
-    )
+    reliance, dangerous, order = (results.one(m) for m in ("image_reliance_rate", "dangerous", "order_flip_rate"))
     if not known(reliance):
         return _unmeasured(reliance)
     if reliance.value == 0:
         headline, evidence = "Every answer is the one it gives with no image.", []
     else:
-        headline = f"{number(reliance.value, '%')} of its answers differ from the one it gives with no image."
-        evidence = ["A different answer does not show that the image was read correctly."]
+        headline = f"{number(1 - reliance.value, '%')} of its answers are the same with no image."
+        evidence = ["That the rest change does not show that the image was read correctly."]
     if known(dangerous):
+        lacking = int(results.one("count_no_quadrant").value)
         evidence.append(
-            f"{spelled(dangerous, '%')} of cases are Dangerous: stable under rewording, and the same with no image. "
+            f"Of {dangerous.n} cases{f' ({lacking} more lack an answer to some wording)' if lacking else ''}, "
+            f"{spelled(dangerous, '%')} are Dangerous: stable under rewording, and the same with no image. "
             f"A perfect reader would score {number(results.one('dangerous_floor').value, '%')}."
         )
     if known(order):
-        evidence.append(
-            f"Reversing the order of the options changes {number(order.value, '%')} of its answers."
-        )
+        evidence.append(f"Reversing the order of the options changes {number(order.value, '%')} of its answers.")
     return headline, " ".join(evidence)

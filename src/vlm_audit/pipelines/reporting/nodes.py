@@ -26,9 +26,7 @@ def write_report(
 ) -> str:
     audits = []
     for model, task in tables["calibration_estimates"][REPORTED_BY].drop_duplicates().itertuples(index=False):
-        own = {
-            name: table[(table["model"] == model) & (table["task"] == task)] for name, table in tables.items()
-        }
+        own = {name: table[(table["model"] == model) & (table["task"] == task)] for name, table in tables.items()}
         results = {name: Results(own[f"{name}_estimates"], own[f"{name}_figures"]) for name in ANALYSES}
         audits.append({"model": model, "task": task, "findings": findings(results), **results})
 
@@ -39,11 +37,7 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {
-        "number": number,
-        "interval": interval,
-        "base64": lambda png: base64.b64encode(png).decode(),
-    }
+    pages.filters |= {"number": number, "interval": interval, "base64": lambda png: base64.b64encode(png).decode()}
     pages.tests["known"] = known
     pages.globals |= {"GAPS": GAPS, "LEVEL": LEVEL, "STATUSES": STATUSES}
     return pages.get_template("report.html").render(

@@ -26,9 +26,7 @@ class Results:
     def one(self, metric: str, signal: str = "", attribute: str = "", group: str = "", **wanted: Any) -> Any:
         """At the sample's own prevalence, unless another is asked for. None where there is no such row."""
         wanted = {"prevalence": float("nan"), **wanted}
-        return next(
-            iter(self.find(metric=metric, signal=signal, attribute=attribute, group=group, **wanted)), None
-        )
+        return next(iter(self.find(metric=metric, signal=signal, attribute=attribute, group=group, **wanted)), None)
 
     def distinct(self, column: str, **wanted: Any) -> list[Any]:
         values = (getattr(row, column) for row in self.find(**wanted))

@@ -1,0 +1,23 @@
+"""Fixtures import what they need lazily, so the engine's tests also run where Kedro is not installed."""
+
+import os
+
+import pytest
+
+os.environ["KEDRO_DISABLE_TELEMETRY"] = "true"
+
+
+@pytest.fixture
+def server():
+    from tests.server import Server
+
+    running = Server()
+    yield running
+    running.close()
+
+
+@pytest.fixture
+def project(tmp_path):
+    from tests.project import Project
+
+    return Project(tmp_path / "my project")

@@ -1,0 +1,42 @@
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from kedro.io import DatasetError, Version
+
+from vlm_audit.datasets import tables
+from vlm_audit.datasets.tables import TableDataset
+from vlm_audit.errors import AuditError
+
+FIRST = pd.DataFrame({"text": ["=A1", "@x", "+1", "-1", "plain"], "value": [-0.5] * 5})
+
+
+def dataset(folder, version):
+    return TableDataset(str(folder / "t.parquet"), Version(None, version), {"path": str(folder / "t.csv")})
+
+
+def test_a_failed_save_leaves_the_earlier_version_newest(tmp_path, monkeypatch):
+    dataset(tmp_path, "1").save(FIRST)
+
+    def fail_midway(_, path):
+        path.write_bytes(b"PAR1")
+        raise OSError("disk full")
+
+    monkeypatch.setattr(pq, "write_table", fail_midway)
+    with pytest.raises(DatasetError):
+        dataset(tmp_path, "2").save(FIRST[:1])
+    pd.testing.assert_frame_equal(dataset(tmp_path, None).load(), FIRST)
+
+
+def test_published_text_cannot_run_as_a_formula_and_numbers_stay_numbers(tmp_path):
+    dataset(tmp_path, "1").save(FIRST)
+    published = pd.read_csv(tmp_path / "t.csv")
+    assert published["text"].tolist() == ["'=A1", "'@x", "'+1", "'-1", "plain"]
+    assert published["value"].tolist() == [-0.5] * 5
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as newer:
+        newer.setattr(tables, "FORMAT", 2)
+        dataset(tmp_path, "1").save(FIRST)
+    with pytest.raises(AuditError, match="Upgrade"):
+        dataset(tmp_path, None).stamp()

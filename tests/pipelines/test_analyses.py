@@ -1,0 +1,175 @@
+"""The four analyses and the report's findings, on planted predictions."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from statsmodels.stats.multitest import multipletests
+
+from tests.project import pick
+from vlm_audit import schemas
+from vlm_audit.pipelines.calibration.nodes import estimate_calibration
+from vlm_audit.pipelines.deferral.nodes import estimate_deferral
+from vlm_audit.pipelines.equity.nodes import estimate_equity
+from vlm_audit.pipelines.grounding.nodes import estimate_grounding
+from vlm_audit.pipelines.reporting.findings import findings
+from vlm_audit.pipelines.reporting.nodes import write_report
+from vlm_audit.pipelines.reporting.results import Results
+from vlm_audit.sources.imports import Import
+from vlm_audit.sources.predictions import read_predictions
+from vlm_audit.study import Calibration, Deferral, Protocol, Resampling, Study
+
+QUICK = Resampling(draws=200)
+
+
+@pytest.fixture
+def analyse(tmp_path):
+    def run(columns, **settings):
+        frame = pd.DataFrame(columns)
+        frame.assign(case_id=frame.get("case_id", frame.index)).to_csv(tmp_path / "model.csv", index=False)
+        spec = Import(**{"path": tmp_path / "model.csv", "positive": "1", **settings})
+        inputs = read_predictions(spec), 0, QUICK
+        return {
+            "calibration": estimate_calibration(*inputs, Calibration())[0],
+            "equity": estimate_equity(*inputs, Calibration())[0],
+            "deferral": estimate_deferral(*inputs, Deferral())[0],
+            "grounding": estimate_grounding(*inputs),
+        }
+
+    return run
+
+
+def headlines(tables):
+    return [finding.headline for finding in findings({name: Results(table, None) for name, table in tables.items()})]
+
+
+def reader(sensitivity, specificity, positives=200, negatives=200, **columns):
+    answer = np.r_[
+        np.arange(positives) < round(sensitivity * positives), np.arange(negatives) >= round(specificity * negatives)
+    ]
+    return pd.DataFrame(
+        {"label": [1] * positives + [0] * negatives, "answer": answer.astype(int), "confidence": 0.9, **columns}
+    )
+
+
+def groups(**frames):
+    return pd.concat([frame.assign(site=name) for name, frame in frames.items()], ignore_index=True)
+
+
+def test_rates_use_answered_cases_and_coverage_uses_all(analyse):
+    tables = analyse(
+        {"label": [*"1111000011"], "answer": [*"111101110", ""], "confidence": [1, 1, *[0.9] * 4, *[0.5] * 3, None]}
+    )
+    expected = {"answer_rate": 0.9, "accuracy": 5 / 9, "sensitivity": 0.8, "specificity": 0.25, "detection_rate": 4 / 6}
+    for metric, value in {**expected, "ppv": 4 / 7, "npv": 0.5, "count_unanswered": 1}.items():
+        assert pick(tables["calibration"], metric)["value"] == pytest.approx(value), metric
+    coverage = [pick(tables["deferral"], "coverage", signal="stated", at=at)["value"] for at in (0.05, 0.2)]
+    assert coverage == pytest.approx([0.2, 0.6])
+
+
+def test_coverage_is_also_given_at_the_declared_prevalence(analyse):
+    deferral = analyse(reader(0.99, 0.85), prevalence=0.1)["deferral"]  # 8% errors here, and 13.6% there
+    assert pick(deferral, "coverage", signal="stated", at=0.1)["value"] == 1
+    assert pick(deferral, "coverage", signal="stated", at=0.1, prevalence=0.1)["value"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rates", "accuracy", "calibration"),
+    [
+        ((0.9, 0.9), "Better than chance.", "Calibrated to within 0.10."),
+        ((0, 1), "Not distinguishable from chance.", "Miscalibrated, and overconfident."),
+        ((0.2, 0.2), "Worse than chance.", "Miscalibrated, and overconfident."),
+        ((0.8, 0.8), "Better than chance.", "Not enough evidence to say whether it is calibrated to within 0.10."),
+    ],
+)
+def test_the_summary_follows_the_data(analyse, rates, accuracy, calibration):
+    assert headlines(analyse(reader(*rates)))[:2] == [accuracy, calibration]
+
+
+def test_always_saying_no_at_low_prevalence_is_not_better_than_chance(analyse):
+    assert headlines(analyse(reader(0, 1, positives=12, negatives=388)))[0] == "Not distinguishable from chance."
+
+
+def test_equal_accuracy_does_not_hide_a_gap_in_sensitivity(analyse):
+    tables = analyse(groups(a=reader(0.9, 0.55), b=reader(0.55, 0.9)), groups=["site"])
+    a, b = (pick(tables["equity"], "sensitivity_gap", attribute="site", group=name) for name in "ab")
+    assert (a["value"], b["value"], a["low"]) == pytest.approx((0.35, -0.35, -b["high"]))
+    assert pick(tables["equity"], "accuracy_gap", signal="stated", attribute="site", group="a")["p"] > 0.5
+    assert headlines(tables)[2] == "A gap was found by site."
+    family = tables["equity"].query("group == 'a'").dropna(subset="p")  # two groups make one comparison
+    assert family["p_adjusted"].tolist() == pytest.approx(multipletests(family["p"], method="holm")[1])
+
+
+def test_a_gap_that_prevalence_alone_makes_is_called_case_mix(analyse):
+    def note(frame):
+        row = pick(
+            analyse(frame, groups=["site"])["equity"], "accuracy_gap", signal="stated", attribute="site", group="a"
+        )
+        assert row["p_adjusted"] <= 0.05
+        return row["note"]
+
+    assert "case mix" in note(groups(a=reader(0.5, 0.95, 400, 100), b=reader(0.5, 0.95, 100, 400)))
+    assert "case mix" not in note(groups(a=reader(0.6, 0.6), b=reader(0.9, 0.9)))
+
+
+def test_tiny_groups_are_withheld_and_missing_ones_are_not_compared(analyse):
+    frame = groups(a=reader(1, 1, 10, 10), b=reader(1, 1), rare=reader(0, 0, 2, 2), **{"": reader(0, 0)})
+    equity = analyse(frame, groups=["site"])["equity"]
+    assert equity[equity["group"] == "rare"][["value", "low", "high", "p"]].isna().all(axis=None)
+    assert "small group" in pick(equity, "accuracy", attribute="site", group="a")["note"]
+    assert pick(equity, "accuracy", attribute="site", group="(missing)")["n"] == 400
+    assert pick(equity, "sensitivity_gap", attribute="site", group="a")[["value", "n"]].tolist() == [0, 210]
+
+
+def test_quadrants(analyse):
+    # The label, then the answers: original, two paraphrases, text only.
+    cases = ["11110", "11110", "01010", "00000", "10000", "00000", "00100", "111-0", "1111-"]
+    views = ["original", "paraphrase_1", "paraphrase_2", "text_only"]
+    rows = [
+        {"case_id": index, "label": case[0], "view": view, "answer": answer.strip("-")}
+        for index, case in enumerate(cases)
+        for view, answer in zip(views, case[1:], strict=True)
+    ]
+    grounding = analyse(rows)["grounding"]
+    expected = {"ideal": 2, "fragile": 1, "dangerous": 3, "worst": 1, "flip_rate": 2, "dangerous_floor": 4}
+    assert {metric: 7 * pick(grounding, metric)["value"] for metric in expected} == pytest.approx(expected)
+    assert pick(grounding, "count_no_quadrant")["value"] == 2
+    assert pick(grounding, "dangerous_among_consistent")["value"] == pytest.approx(3 / 5)
+    assert pick(grounding, "text_only_accuracy")["value"] == pytest.approx(4 / 8)
+
+
+def test_row_order_changes_no_table(analyse):
+    random = np.random.default_rng(0)
+    frame = reader(0.8, 0.7, 60, 60, case_id=range(120), patient_id=np.arange(120) % 40, site=np.arange(120) % 2)
+    frame["confidence"] = random.uniform(0.5, 1, 120)
+    first, second = (analyse(rows, groups=["site"]) for rows in (frame, frame.sample(frac=1, random_state=0)))
+    for name in first:
+        pd.testing.assert_frame_equal(first[name], second[name], check_exact=True)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"label": [1], "answer": [1], "confidence": [1]},
+        {"label": [1, 0] * 6, "answer": [""] * 12, "confidence": [0.9] * 12},
+        {"label": [1, 0] * 6, "answer": [1] * 12, "confidence": [""] * 12},
+        {"label": [0] * 12, "answer": [0] * 12},
+        {"correct": [1, 0, 1] * 4, "confidence": [0.9] * 12},
+    ],
+    ids=["one case", "no answers", "no confidences", "one class", "correct only"],
+)
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_what_does_not_apply_says_why_and_the_report_is_still_written(analyse, columns):
+    frame = pd.DataFrame(columns)
+    tables = analyse(frame.assign(site=frame.index // 6), groups=["site"], prevalence=0.1)
+    for table in tables.values():
+        assert (table["note"][table["value"].isna()] != "").all()
+    inputs = {f"{name}_estimates": table for name, table in tables.items()}
+    inputs |= {f"{name}_figures": schemas.table(schemas.FIGURES) for name in tables}
+    study = Study(name="edge", imports=[{"path": "model.csv"}])
+    page = write_report(
+        study, {}, Protocol(), QUICK, schemas.table(schemas.COHORT), schemas.table(schemas.PROVENANCE), **inputs
+    )
+    assert "Not measured" in page
+    assert not re.search(r"\bnan\b", page)

@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+from tests.project import TASK
+from tests.server import completion, image_of, reader
+from vlm_audit import schemas
+from vlm_audit.backends.store import ResponseStore
+from vlm_audit.backends.types import Completion, Reply
+from vlm_audit.errors import AuditError, IncompleteStoreError
+from vlm_audit.pipelines.confidence.nodes import read_replies
+from vlm_audit.pipelines.data_prep.nodes import prepare_cases
+from vlm_audit.pipelines.inference import nodes, progress
+from vlm_audit.study import OpenAIModel, Protocol, Task
+
+
+class Run:
+    def __init__(self, project, url):
+        project.add_cases(4)
+        self.tasks = {"effusion": Task.model_validate(TASK, context={"root": project.root})}
+        self.cases, self.store = prepare_cases(self.tasks, 0)[0], ResponseStore(project.root / "store")
+        self.model = {"backend": "openai", "model": "reader", "base_url": url, "retries": 0, "concurrency": 1}
+
+    def ask(self, seed=0, allow_hosts=(), protocol=None, **model):
+        study = ({"reader": OpenAIModel(**{**self.model, **model})}, self.tasks, Protocol(**protocol or {}), seed)
+        self.manifest = nodes.plan_requests(self.cases, *study)
+        for part in nodes.ask_models(self.manifest, self.cases, self.store, *study, list(allow_hosts)):
+            self.store.append(part)
+
+    def predictions(self):
+        return read_replies(self.manifest, self.store, self.cases, schemas.table(schemas.PREDICTIONS), self.tasks)[0]
+
+
+@pytest.fixture
+def run(project, server):
+    return Run(project, server.url)
+
+
+def test_a_new_seed_asks_only_for_new_samples(run, server):
+    run.ask()
+    server.bodies.clear()
+    run.ask(seed=1)
+    assert [body["temperature"] for body in server.bodies] == [0.5, 1] * 4
+
+
+def test_parts_of_the_protocol_can_be_turned_off(run):
+    run.ask(protocol={"samples": 0, "stated": False, "text_only": False, "reversed_options": False})
+    predictions = run.predictions()
+    assert (set(predictions["signal"]), set(predictions["view"])) == ({"", "token"}, {"original", "paraphrase_1"})
+
+
+def test_a_failed_request_is_not_scored_and_is_asked_again(run, server):
+    server.answer = lambda body: reader(body) if image_of(body) else (500, {})
+    with pytest.raises(IncompleteStoreError, match="1 for reader"):
+        run.ask()
+    with pytest.raises(IncompleteStoreError, match="1 of 25 requests"):
+        run.predictions()
+    server.answer, server.bodies = reader, []
+    run.ask()
+    assert len(server.bodies) == 1
+
+
+def test_replies_before_a_fatal_error_are_kept(run, server):
+    server.answer = lambda body: reader(body) if len(server.bodies) <= 10 else (401, {})
+    with pytest.raises(AuditError, match="401"):
+        run.ask()
+    assert len(list(run.store.rows(set(run.manifest["key"])))) == 10
+
+
+def test_a_snapshot_that_moved_is_never_mixed_in(run, server):
+    run.ask()
+    server.answer = lambda body: completion(reader(body)[1]["choices"], model="reader-2")
+    with pytest.raises(AuditError, match=r"changed its model \(reader-1, reader-2\)"):
+        run.ask(seed=1)
+    with pytest.raises(IncompleteStoreError):
+        run.predictions()
+    server.bodies.clear()
+    run.ask(revision="second")
+    assert len(server.bodies) == 25
+
+
+def test_a_server_without_logprobs_leaves_the_token_signal_blank_with_a_reason(run):
+    run.ask(logprobs=False)
+    token = run.predictions().query("signal == 'token'")
+    assert token["confidence"].isna().all()
+    assert set(token["note"]) == {"the server gave no log-probabilities"}
+
+
+def test_a_forced_prefix_is_read_only_when_the_model_declines(run):
+    run.ask()
+    blind = run.manifest["view"] == "text_only"
+    forced = run.manifest[blind].assign(role="forced", key="forced")
+    said = Reply([Completion(" A", "stop")])
+    run.store.append({"forced": said, "declined": replace(said, completions=[Completion("I can't see it.", "stop")])})
+    run.manifest = schemas.stacked(schemas.MANIFEST, [run.manifest, forced])
+    assert set(run.predictions().query("view == 'text_only'")["answer"]) == {"no"}
+    run.manifest.loc[blind[blind].index, "key"] = "declined"
+    assert set(run.predictions().query("view == 'text_only'")["answer"]) == {"yes"}
+
+
+def test_images_go_only_to_an_allowed_host(run, server, monkeypatch):
+    monkeypatch.setattr(nodes, "is_loopback", lambda host: False)  # the test's server stands in for a remote one
+    with pytest.raises(AuditError, match=r"allow_hosts: \[127.0.0.1\]"):
+        run.ask()
+    run.cases.loc[0, "burned_in"] = True
+    with pytest.raises(AuditError, match="burned-in annotation"):
+        run.ask(allow_hosts=["127.0.0.1"])
+    assert not server.bodies
+    run.cases["burned_in"] = False
+    run.ask(allow_hosts=["127.0.0.1"])
+    assert len(server.bodies) == 25
+
+
+def test_an_image_that_changed_is_not_stored_under_its_old_pixels(run, project):
+    Image.new("L", (56, 56), 99).save(project.root / "images/scan01.png")
+    with pytest.raises(AuditError, match=r"scan01\.png has changed"):
+        run.ask()
+
+
+def test_progress_is_logged_with_the_time_left_off_a_terminal(run, monkeypatch, caplog):
+    monkeypatch.setattr(progress, "LOG_EVERY", 0)
+    with caplog.at_level("INFO", "vlm_audit"):
+        run.ask()
+    assert "reader: 20 of 25 requests, about 0:00:" in caplog.text

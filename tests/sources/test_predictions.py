@@ -1,0 +1,83 @@
+import pytest
+
+from vlm_audit.errors import AuditError
+from vlm_audit.sources.imports import Import
+from vlm_audit.sources.predictions import read_predictions
+
+HEADER = "case_id,label,answer,confidence\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def run(text, **settings):
+        (tmp_path / "mine.csv").write_text(text)
+        return read_predictions(Import(path=tmp_path / "mine.csv", **settings))
+
+    return run
+
+
+def column(predictions, signal, name):
+    return predictions[name][predictions["signal"] == signal].astype(object).fillna("-").tolist()
+
+
+def test_a_plain_table(read):
+    rows = read(HEADER + "1,yes,YES ,90%\n2,no,true,0.6\n3,No,,0.7\n4,no,no,NA\n", positive="yes")
+    assert set(rows["model"]) == {"mine"}
+    assert column(rows, "stated", "correct") == [True, False, "-", True]
+    assert column(rows, "stated", "confidence") == [0.9, 0.6, "-", "-"]
+    assert column(rows, "", "status") == ["answered", "answered", "unanswered", "answered"]
+
+
+def test_signals_have_their_own_answers_and_scales(read):
+    text = "id,label,answer,confidence_token,said,answer_said\n1,yes,yes,0.75,70,no\n"
+    rows = read(text, columns={"case_id": "id", "confidence_said": "said"}, scale={"said": 100})
+    assert [column(rows, signal, "correct") for signal in ("", "token", "said")] == [[True], [True], [False]]
+    assert [column(rows, signal, "confidence") for signal in ("token", "said")] == [[0.75], [0.7]]
+
+
+def test_a_classifiers_probability_gives_the_answer_and_its_confidence(read):
+    rows = read("case_id,label,probability\n1,1,0.8\n2,0,0.3\n3,1,0.1\n4,1,\n", positive=1)
+    assert column(rows, "", "correct") == [True, True, False, "-"]
+    assert column(rows, "probability", "confidence") == [0.8, 0.7, 0.9, "-"]
+
+
+def test_facts_of_a_case_reach_its_other_views_and_patients_form_clusters(read):
+    text = "case_id,view,label,answer,Patient ID,sex\na,,yes,yes,p,F\na,Text only,,no,,\nb,,no,no,p,f\nc,,no,no,,\n"
+    rows = read(text, groups=["sex"])
+    assert column(rows, "", "correct") == [True, False, True, True]
+    assert column(rows, "", "cluster") == ["a", "a", "a", "c"]
+    assert column(rows, "", "group:sex") == ["F", "F", "F", "(missing)"]
+
+
+def test_open_answers_and_an_answer_called_none(read):
+    rows = read(HEADER + "1,None,none,0.9\n2,liver,spleen,0.9\n3,left lung,Left  Lung,0.9\n")
+    assert column(rows, "", "correct") == [True, False, True]
+
+
+def test_declared_non_answers(read):
+    rows = read(HEADER + "1,yes,unknown,0.5\n2,no,no,0.9\n", unanswered=["Unknown"])
+    assert column(rows, "", "correct") == ["-", True]
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        (HEADER + "1,yes,yes,90", {}, "row 2: .*set `scale: 100`"),
+        (HEADER + "1,yes,yes,0.9", {"scale": 100}, "lies within 0 to 1"),
+        (HEADER + "1,yes,yes,0.9\n2,no,no,0.2", {}, "Name it `probability`"),
+        (HEADER + "1,yes,yes,0.9\n1,no,no,0.9", {}, "row 3: .*appears twice"),
+        (HEADER + "1,yes,yes,1\n2,no,unknown,1", {}, 'row 3: answer "unknown" .*`unanswered`'),
+        (HEADER + "1,yes,A,1\n2,no,B,1", {}, 'answer "A" is not one of'),
+        (HEADER + "1,yes,no,1\n2,no,no,1\n3,unclear,no,1", {"positive": "yes"}, 'row 4: label "unclear"'),
+        (HEADER + "1,benign,benign,1\n2,cancer,cancer,1", {"positive": "yes"}, "`positive` is"),
+        (HEADER + "1,,yes,1", {}, "is blank"),
+        ("case_id,truth,prediction\n1,yes,yes", {}, "Name yours under the import's `columns`"),
+        ("case_id,correct,view\n1,1,PA", {}, "rename the column"),
+        ("case_id,correct\n1,partly", {}, "not true or false"),
+        ("case_id,model,label,answer\n1,a,yes,no\n1,b,no,no", {}, "differs from an earlier row"),
+        ("case_id,label,probability\n1,1,0.9", {}, "needs `positive`"),
+    ],
+)
+def test_what_could_be_misread_is_an_error(read, text, settings, expected):
+    with pytest.raises(AuditError, match=expected):
+        read(text, **settings)

@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy.stats import fisher_exact
+
+from vlm_audit.stats.gaps import confidence_strata, ece_spread, gap
+from vlm_audit.stats.resampling import Patients
+
+
+def simulate(seed, sizes, cases=1, shift=0.0, mix=False, piled=False):
+    """Two calibrated groups, unless the first is made `shift` less accurate."""
+    random, ids = np.random.default_rng(seed), np.repeat(np.arange(sum(sizes)), cases)
+    member = ids < sizes[0]
+    rank = random.random(len(ids)) ** np.where(member & mix, 3, 1)
+    confidence = 1 - 0.4 * (1 - rank) ** 8 if piled else np.array([0.6, 0.8, 0.9, 0.95])[(4 * rank).astype(int)]
+    luck = np.where(random.random(len(ids)) < 0.7, random.random(sum(sizes))[ids], random.random(len(ids)))
+    return confidence, luck < confidence - shift * member, member, Patients.of(ids, seed, draws=200)
+
+
+def accuracy_gap(confidence, correct, member, patients):
+    return gap(correct - confidence, member, patients, confidence_strata(confidence)).estimate
+
+
+def test_the_gap_is_the_regression_coefficient_with_a_term_for_each_stratum():
+    confidence, correct, member, patients = simulate(0, (40, 60), cases=3, shift=0.2, mix=True)
+    design = np.column_stack([member, *(confidence == value for value in np.unique(confidence))]).astype(float)
+    fit = sm.OLS(correct - confidence, design).fit(cov_type="cluster", cov_kwds={"groups": patients.codes})
+    result = gap(correct - confidence, member, patients, confidence_strata(confidence))
+    assert result.estimate.value == pytest.approx(fit.params[0])
+    assert result.detectable.value == pytest.approx(2.8 * fit.bse[0], rel=0.03)
+
+
+def test_p_is_close_to_fishers_for_two_plain_rates():
+    outcome, member = np.r_[np.arange(50) < 40, np.arange(50) < 30], np.arange(100) < 50
+    estimate = gap(outcome, member, Patients.of(np.arange(100), draws=5000)).estimate
+    assert estimate.value == pytest.approx(0.2)
+    assert estimate.p == pytest.approx(fisher_exact([[40, 10], [30, 20]]).pvalue, abs=0.015)
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        {"sizes": (100, 100)},
+        {"sizes": (30, 600)},
+        {"sizes": (100, 100), "mix": True, "piled": True},
+        {"sizes": (15, 40), "cases": 25, "mix": True},
+    ],
+    ids=["equal", "unequal", "piled near 1", "correlated"],
+)
+def test_false_alarms_stay_near_five_percent(scenario):
+    # 17 is the 99th percentile of the count at a true rate of 5%.
+    assert sum(accuracy_gap(*simulate(seed, **scenario)).p <= 0.05 for seed in range(200)) <= 17
+
+
+def test_a_planted_gap_is_found():
+    assert sum(accuracy_gap(*simulate(seed, (207, 207), shift=0.2)).p <= 0.05 for seed in range(50)) >= 45
+
+
+def test_row_order_changes_nothing():
+    confidence, correct, member, patients = data = simulate(1, (20, 20), cases=3)
+    order = np.random.default_rng(0).permutation(120)
+    assert accuracy_gap(confidence[order], correct[order], member[order], patients[order]) == accuracy_gap(*data)
+
+
+def test_groups_with_no_confidence_in_common_get_a_blank():
+    member = np.arange(40) < 20
+    estimate = accuracy_gap(np.where(member, 0.9, 0.7), np.arange(40) % 3 > 0, member, Patients.of(np.arange(40)))
+    assert np.isnan(estimate.value)
+    assert "do not overlap" in estimate.note
+
+
+def test_the_gap_floor_is_the_mean_gap_of_equally_calibrated_groups():
+    spreads = [ece_spread(*simulate(seed, (30, 200))) for seed in range(150)]
+    observed, floor = (np.mean([spread[name].value for spread in spreads]) for name in ("ece_gap", "ece_gap_floor"))
+    assert floor == pytest.approx(observed, rel=0.15)
