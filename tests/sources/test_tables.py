@@ -71,3 +71,9 @@ def test_an_unclear_file_names_the_cause(tmp_path, name, text, expected):
     (tmp_path / name).write_text(text)
     with pytest.raises(AuditError, match=expected):
         read(tmp_path / name)
+
+
+@pytest.mark.parametrize("number", ["1,250.5", "1.250,5", "1\u00a0250,5", "1'250.5", "1250,5"])
+def test_thousands_marks_that_are_clear_are_read(tmp_path, number):
+    (tmp_path / "t.csv").write_text(CLEAN.replace("0.9", f'"{number}"'))
+    assert read(tmp_path / "t.csv")[2] == [1250.5, -1]

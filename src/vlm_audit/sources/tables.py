@@ -23,6 +23,8 @@ HEADER_WITHIN = 30  # rows
 _DELIMITERS = ",;\t|"
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "."}
 _NUMBER = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
+# Thousands marks that cannot be decimal marks: 1,250.5 and 1.250,5 and 1 250.
+_GROUPED = re.compile(r"^[1-9]\d{0,2}(?P<mark>[.,](?=.*(?!(?P=mark))[.,])|[\s'])\d{3}((?P=mark)\d{3})*(?=[.,]|$)")
 
 Rows = list[list[str]]
 
@@ -52,10 +54,11 @@ class Table:
     def numbers(self, text: pd.Series, remedy: str = "", *, large: bool = False) -> pd.Series:
         """With a decimal point or comma. Where values may be `large`, 1,234 is refused as ambiguous."""
         text = text.mask(text.str.casefold().isin(_NO_NUMBER))
-        self.refuse(text.notna() & ~text.str.fullmatch(_NUMBER), text, f"is not a number. {remedy}")
         if large:
-            grouped = text.str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-            self.refuse(grouped, text, "could be thousands or a decimal. Save it with no thousands separator.")
+            bare = text.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}") & text.str.contains(",").any()
+            self.refuse(bare, text, "could be thousands or a decimal. Save it with no thousands separator.")
+            text = text.str.replace(_GROUPED, lambda match: match[0].replace(match["mark"], ""), regex=True)
+        self.refuse(text.notna() & ~text.str.fullmatch(_NUMBER), text, f"is not a number. {remedy}")
         return text.str.replace(",", ".").astype("float64")
 
     def refuse(self, wrong: pd.Series, values: pd.Series, problem: str) -> None:
