@@ -24,7 +24,7 @@ _DELIMITERS = ",;\t|"
 _NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "."}
 _NUMBER = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 # Thousands marks that cannot be decimal marks: 1,250.5 and 1.250,5 and 1 250.
-_GROUPED = re.compile(r"^[1-9]\d{0,2}(?P<mark>[.,](?=.*(?!(?P=mark))[.,])|[\s'])\d{3}((?P=mark)\d{3})*(?=[.,]|$)")
+_GROUPED = r"[1-9]\d{0,2}((,\d{3})+\.\d+|(\.\d{3})+,\d+|([ \xa0']\d{3})+([.,]\d+)?)"
 
 Rows = list[list[str]]
 
@@ -57,7 +57,7 @@ class Table:
         if large:
             bare = text.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}") & text.str.contains(",").any()
             self.refuse(bare, text, "could be thousands or a decimal. Save it with no thousands separator.")
-            text = text.str.replace(_GROUPED, lambda match: match[0].replace(match["mark"], ""), regex=True)
+            text = text.mask(text.str.fullmatch(_GROUPED), text.str.replace(r"[ \xa0']|[.,](?=.*[.,])", "", regex=True))
         self.refuse(text.notna() & ~text.str.fullmatch(_NUMBER), text, f"is not a number. {remedy}")
         return text.str.replace(",", ".").astype("float64")
 
