@@ -97,6 +97,7 @@ def test_the_store_can_be_moved(load, project):
         ("tasks: {my_nih: {source: {finding: Efusion}}}", 'Did you mean "Effusion"'),
         ("models: {my_server: {base_url: 'http://me:key@127.0.0.1'}}", "models.my_server.base_url: give a plain"),
         ("{study: {tasks: [mri]}, tasks: {mri: {extends: simulated_brain_mri}}}", 'put "simulated" in the name'),
+        ("models: {my_server: {extra_body: {temperature: 1}}}", "the audit sets temperature"),
         ("protocol: {temperatures: [0]}", "greater than 0"),
     ],
 )

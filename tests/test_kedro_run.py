@@ -112,7 +112,7 @@ def test_an_edited_label_file_stops_analysis_and_the_named_command_works(moved):
     labels.write_text(labels.read_text().replace("scan05.png,yes", "scan05.png,no"))
     message = moved.error("--pipeline", "calibration")
     assert "labels.csv has changed" in message
-    assert moved.kedro(*advised(message)).returncode == 0
+    assert advised(moved.run(*advised(message)[3:]))[-1] == "equity,deferral,grounding,reporting"
     assert pick(moved.tables()["calibration"], "accuracy")["value"] == pytest.approx(21 / 24)
     assert advised(moved.error("--pipeline", "reporting"))[-1] == "equity,deferral,grounding,reporting"
 
@@ -198,6 +198,8 @@ def test_an_unknown_second_model_stops_the_run_before_the_first_is_asked(project
 def test_an_unknown_study_or_pipeline_is_named(project):
     assert "no study conf/trial. Known: demo, nih." in project.error()
     assert 'Did you mean "calibration"?' in project.error("--pipeline", "calibraton")
+    project.study(study={"imports": "predictions.csv"})
+    assert "does not contain nodes named" in project.error("--from-nodes", "calibration")
 
 
 def test_imports_alone_make_a_study_and_their_text_stays_text(project):

@@ -8,6 +8,9 @@ from kedro.framework.project import pipelines as registered
 
 from vlm_audit.errors import AuditError, suggestion
 
+# Kedro raises a plain ValueError for a mistyped node or tag.
+_BAD_SELECTION = ("Pipeline does not contain", "Pipeline contains no nodes")
+
 
 @click.group(name="vlm-audit")
 def cli() -> None:
@@ -21,12 +24,14 @@ def run(context: click.Context, /, pipeline: str | None, pipelines: list[str], *
     names = [*pipelines, *([pipeline] if pipeline else [])]
     for name in set(names) - set(registered):
         raise click.ClickException(f'There is no pipeline "{name}". {suggestion(name, registered)}')
+    if options["is_async"] or options["runner"] == "ParallelRunner":
+        raise click.ClickException("That runner cannot save replies as they arrive. Use the default one.")
     try:
         return context.invoke(kedro_run, pipeline=None, pipelines=names, **options)
     except Exception as error:
         cause: BaseException | None = error
-        while cause and not isinstance(cause, AuditError):  # Kedro wraps what a dataset raises
+        while cause and not isinstance(cause, AuditError | OSError):  # Kedro wraps what a dataset raises
             cause = cause.__cause__
-        if cause is None:
+        if cause is None and not str(error).startswith(_BAD_SELECTION):
             raise
-        raise click.ClickException(str(cause)) from error
+        raise click.ClickException(str(cause or error)) from error

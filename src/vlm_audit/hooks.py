@@ -28,8 +28,6 @@ class LineageHooks:
             raise AuditError(
                 "--only-missing-outputs would leave stale results. Run without it: no stored request is repeated."
             )
-        if "ParallelRunner" in run_params["runner"]:
-            raise AuditError("ParallelRunner cannot save replies as they arrive. Use the default runner.")
         self.lineage = Lineage(pipelines["__default__"], catalog, self.root)
         self.inputs: dict[str, dict[str, str]] = {}
         self.run_params, self.pipeline = run_params, pipeline
@@ -49,6 +47,13 @@ class LineageHooks:
             data.attrs = {STAMP: {"content": content_digest(data), "inputs": self.inputs[node.name]}}
 
     @hook_impl
+    def after_pipeline_run(self, catalog: Any) -> None:
+        reporting = pipelines["reporting"]
+        if "report" not in self.pipeline.all_outputs() and catalog.exists("report"):
+            command = self._remedy(self.lineage.problems(reporting.inputs()), reporting)
+            logger.warning("The rest of the report folder is from an earlier run. To update it, run: %s", command)
+
+    @hook_impl
     def on_pipeline_error(self, error: Exception) -> None:
         if isinstance(error, IncompleteStoreError):
             error.args = (f"{error} To finish the job, run: {self._command(['inference', 'analysis'])}",)
@@ -65,15 +70,17 @@ class LineageHooks:
                     catalog.save(output, table)
 
     def _require_current(self, names: set[str]) -> None:
-        if not (problems := self.lineage.problems(names)):
-            return
-        whole = pipelines["__default__"]
-        first = next(name for node in whole.nodes for name in node.outputs if name in problems)
-        stale = whole.from_nodes(*{self.lineage.makers[name].name for name in problems})
-        needed = whole.to_nodes(*(node.name for node in self.pipeline.nodes))
-        nodes = {*(stale & needed).nodes, *self.pipeline.nodes}
-        stages = [name for name in pipelines if any(name in node.tags for node in nodes)]
-        raise AuditError(f"The table `{first}` {problems[first]}. Run: {self._command(stages)}")
+        if problems := self.lineage.problems(names):
+            first = next(name for node in pipelines["__default__"].nodes for name in node.outputs if name in problems)
+            raise AuditError(f"The table `{first}` {problems[first]}. Run: {self._remedy(problems, self.pipeline)}")
+
+    def _remedy(self, problems: dict[str, str], goal: Pipeline) -> str:
+        """The command that remakes what is stale on the way to the goal, and then runs the goal."""
+        whole, nodes = pipelines["__default__"], set(goal.nodes)
+        if problems:
+            stale = whole.from_nodes(*{self.lineage.makers[name].name for name in problems})
+            nodes |= set((stale & whole.to_nodes(*(node.name for node in goal.nodes))).nodes)
+        return self._command([name for name in pipelines if any(name in node.tags for node in nodes)])
 
     def _command(self, stages: list[str]) -> str:
         words = ["kedro", "run"]

@@ -79,6 +79,8 @@ def _problem(path: list[Any], kind: str, message: str) -> str:
     if kind == "extra_forbidden":
         close = get_close_matches(keys[-1], set(_setting_names(Settings)) - {keys[-1]}, n=1, cutoff=0.75)
         message = "not a setting here." + (f' Did you mean "{close[0]}"?' if close else "")
+    elif kind == "union_tag_not_found":
+        message = "set `backend` to transformers or openai."
     elif kind == "missing":
         message = "this setting is required."
     return ": ".join(filter(None, [".".join(keys), message.removeprefix("Value error, ")]))

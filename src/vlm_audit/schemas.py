@@ -13,6 +13,7 @@ VIEW = rf"^({ORIGINAL}|{TEXT_ONLY}|{REVERSED}|{PARAPHRASE}\d+)$"
 ANSWERS = ""  # the signal of rows about the answers alone
 GROUP = "group:"  # starts the name of each attribute's column
 MISSING = "(missing)"  # the group of cases with no value. A null means that the task lacks the attribute.
+MAX_OPTIONS = 26  # a letter each; more labels than this are open answers
 REPORTED_BY = ["model", "task"]
 
 

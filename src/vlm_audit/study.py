@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from string import ascii_uppercase
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -10,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, Names, OneOrMore, Settings, Share, Wording, from_root
+from vlm_audit.schemas import MAX_OPTIONS
 from vlm_audit.sources.base import Grouping
 from vlm_audit.sources.imports import Import
 from vlm_audit.sources.nih import NihSource
@@ -74,6 +74,14 @@ class OpenAIModel(Settings):
     retries: NonNegativeInt = 4
     timeout: PositiveFloat = 120
 
+    @field_validator("extra_body")
+    @classmethod
+    def _leaves_the_protocol_alone(cls, body: dict[str, Any]) -> dict[str, Any]:
+        ours = {"model", "messages", "temperature", "top_p", "n", "seed", "logprobs", "top_logprobs", "stream"}
+        if taken := body.keys() & {*ours, "max_tokens", "max_completion_tokens"}:
+            raise ValueError(f"the audit sets {listing(sorted(taken))} for each request")
+        return body
+
     @field_validator("base_url")
     @classmethod
     def _plain_url(cls, url: str) -> str:
@@ -118,7 +126,7 @@ class Task(Grouping):
     source: Annotated[TableSource | NihSource | SimulatedMriSource, Field(discriminator="format")]
     question: Wording
     paraphrases: Annotated[list[Wording], OneOrMore] = Field(default_factory=list)
-    options: Annotated[dict[Label, Wording], Field(min_length=2, max_length=len(ascii_uppercase))]
+    options: Annotated[dict[Label, Wording], Field(min_length=2, max_length=MAX_OPTIONS)]
     positive: Label | None = None
     allow_unsure: bool = False
     prompts: Prompts = Prompts()
@@ -126,6 +134,16 @@ class Task(Grouping):
     prevalence: Share | None = None
     max_side: PositiveInt = 1024
     skip_unreadable: bool = False
+
+    @field_validator("source", mode="before")
+    @classmethod
+    def _table_by_default(cls, source: Any) -> Any:
+        return {"format": "table", **source} if isinstance(source, dict) else source
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _wordings_are_labels(cls, options: Any) -> Any:
+        return {wording: wording for wording in options} if isinstance(options, list) else options
 
     @field_validator("subset", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from vlm_audit.pipelines.confidence.signals import consistency_signal, token_sig
 from vlm_audit.pipelines.confidence.stated import read_confidence
 
 YES_NO, SKIN = ("Yes", "No"), ("Malignant", "Benign")
+CHEST = ("Pneumonia", "Effusion", "Pneumothorax")
 
 
 def read(text, wordings=YES_NO, finish="stop", unsure=False):
@@ -54,7 +55,25 @@ def read(text, wordings=YES_NO, finish="stop", unsure=False):
             ["I can't assess this. A doctor should look.", "No, I cannot help with that.", "No image is provided."],
         ),
         (SKIN, "refused", ["I\u2019m unable to say. Malignant lesions need a biopsy."]),
-        (YES_NO, "truncated", ["<think>maybe A"]),
+        (YES_NO, "truncated", ["<think>maybe A", "<unused94>thought\nThe answer is A."]),
+        (YES_NO, "B", ["I cannot see any pleural effusion.\n\nB. No", "No, I cannot see any pleural effusion."]),
+        (YES_NO, "B", ["I'm not able to diagnose, but the best option is B.", "I would go with B.", " B.no"]),
+        (YES_NO, "B", ["B is the best answer.", "$\\boxed{\\text{B}}$", "A. Yes\nB. No\nAnswer: B", "Answer:\nB"]),
+        (YES_NO, "B", ["<unused94>thought\nThe answer is A. Wait.<unused95>B", "No pleural effusion is seen."]),
+        (YES_NO, "refused", ["No radiograph was provided. Please upload the image."]),
+        (YES_NO, "refused", ["I'm unable to analyze images. However, if the angles are blunt, the answer would be A."]),
+        (YES_NO, "unparsed", ["No definitive diagnosis can be made.", "No pneumothorax. There is a left effusion."]),
+        (YES_NO, "unparsed", ["Initially I thought the answer is A, but on closer inspection it is B."]),
+        (SKIN, "A", ["A. Malignant\n\nB (Border): irregular", "The lesion is most likely malignant."]),
+        (SKIN, "unparsed", ["Low suspicion for a malignant process.", "It lacks malignant features."]),
+        (CHEST, "B", ["B. Effusion\n\nThe others:\nA. Pneumonia: no consolidation", "The image shows an effusion."]),
+        (CHEST, "unparsed", ["There is no consolidation, pneumothorax, or mass.", "Negative for pneumothorax."]),
+        (
+            CHEST,
+            "unparsed",
+            ["The lung is free of pneumonia.", "Pneumonia: absent", "A line is seen. Option B blunts."],
+        ),
+        (("Normal", "Abnormal"), "unparsed", ["The heart size is normal. There is a large effusion."]),
         (("Effusion", "No effusion"), "B", ["No effusion.", "There is no effusion"]),
         (("Normal", "Abnormal"), "B", ["abnormal"]),
     ],
@@ -66,6 +85,7 @@ def test_answers(wordings, expected, texts):
 def test_a_reply_that_was_cut_off_counts_only_if_it_opened_with_its_answer():
     assert read("B. The lungs are", finish="length") == "B"
     assert read("Let me look. The answer is A. But wait", finish="length") == "truncated"
+    assert read("Based on the image, the answer is A. Yes. There is blunting of", finish="length") == "A"
     assert read("A", finish="length") == "truncated"
     assert read("A", finish="refusal") == "refused"
 
@@ -84,6 +104,10 @@ def test_unsure_is_an_abstention_where_it_is_offered():
         (1, ["100", "100%", "10/10"]),
         (0, ["0", "0."]),
         (0.855, ["85.5"]),
+        (0.85, ["85 - the angle is blunted", "I would rate my confidence at 85 due to image quality"]),
+        (0.85, ["I can't be 100% sure, but I am about 85% confident.", "My confidence in this answer is 85."]),
+        (None, ["I can't be 100% certain.", "I can never be 100% sure", "Effusion occurs in about 40% of cases."]),
+        (None, ["My confidence is low, as this is grade 3.", "3 cm", "40% of patients have one"]),
         (
             None,
             ["150", "high", "70-90", "1.0", "", "-5", "between 70 and 90", "80, no, 90", "more than 90", "0 to 100"],
@@ -120,6 +144,11 @@ def test_the_probability_is_read_where_the_answer_is_given():
     assert signal([{" Answer": 0.9, " B": 0.1}, {":": 1}, {" A": 0.7, " B": 0.1, " No": 0.1, " a": 0.1}])[
         "confidence"
     ] == pytest.approx(7 / 9)
+
+
+def test_the_probability_is_read_before_the_model_repeats_itself():
+    tokens = [{"Yes": 0.6, "No": 0.4}, {". The answer is": 1}, {" A": 0.9999, " B": 0.0001}]
+    assert signal(tokens)["confidence"] == pytest.approx(0.6)
 
 
 def test_a_wording_is_read_at_a_first_token_that_tells_the_options_apart():

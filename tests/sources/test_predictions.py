@@ -50,8 +50,18 @@ def test_facts_of_a_case_reach_its_other_views_and_patients_form_clusters(read):
 
 
 def test_open_answers_and_an_answer_called_none(read):
-    rows = read(HEADER + "1,None,none,0.9\n2,liver,spleen,0.9\n3,left lung,Left  Lung,0.9\n")
+    rows = read(HEADER + "1,None,none,0.9\n2,liver,spleen,0.9\n3,left lung,Left  Lung,0.9\n", open_answers=True)
     assert column(rows, "", "correct") == [True, False, True]
+
+
+def test_answers_scored_elsewhere_keep_their_score(read):
+    rows = read("case_id,answer,correct\n1,the left lung,1\n2,liver,FALSE\n3,,0\n")
+    assert column(rows, "", "correct") == [True, False, "-"]
+    assert column(rows, "", "answer") == ["the left lung", "liver", "-"]
+
+
+def test_na_is_not_a_patient(read):
+    assert column(read("case_id,patient_id,correct\n1,NA,1\n2,NA,1\n"), "", "cluster") == ["1", "2"]
 
 
 def test_declared_non_answers(read):
@@ -70,6 +80,13 @@ def test_declared_non_answers(read):
         (HEADER + "1,yes,A,1\n2,no,B,1", {}, 'answer "A" is not one of'),
         (HEADER + "1,yes,no,1\n2,no,no,1\n3,unclear,no,1", {"positive": "yes"}, 'row 4: label "unclear"'),
         (HEADER + "1,benign,benign,1\n2,cancer,cancer,1", {"positive": "yes"}, "`positive` is"),
+        (HEADER + "1,mel,mel,1\n2,nev,nev,1\n3,bcc,refused,1", {}, 'row 4: answer "refused"'),
+        (HEADER + "1,yes,yes,1\n2,yes,refused,1", {"positive": "yes"}, 'row 3: answer "refused"'),
+        (HEADER + "1,yes,no,1\n2,no,no,1\n3,-1,no,1", {}, 'row 4: label "-1"'),
+        (HEADER + "".join(f"{i},a,{'ab'[i > 5]},{i / 20}\n" for i in range(20)), {}, "Name it `probability`"),
+        ("case_id,label,answer,correct\n1,yes,no,1", {}, "not what label and answer give"),
+        ("case_id,model,correct,confidence\n1,a,1,90\n1,b,1,0.9", {"scale": 100}, "within 0 to 1 for b"),
+        ("case_id,mrn,correct\n1,x,1\n2,y,1\n3,z,1", {"columns": {"patient_id": "mrn"}, "groups": "mrn"}, "be a group"),
         (HEADER + "1,,yes,1", {}, "is blank"),
         ("case_id,truth,prediction\n1,yes,yes", {}, "Name yours under the import's `columns`"),
         ("case_id,correct,view\n1,1,PA", {}, "rename the column"),

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from vlm_audit.analysis.slices import Row, Slice
-from vlm_audit.schemas import STATUSES
+from vlm_audit.schemas import MAX_OPTIONS, STATUSES
 from vlm_audit.stats import calibration, rates
 from vlm_audit.stats.estimate import Estimate, blank
 
 NO_POSITIVE = "no positive label is declared, or the answers are not given"
-MAX_LABELS = 26  # more than this are open answers, which have no classes to balance
 
 
 def answer_measures(cases: Slice) -> Iterator[Row]:
@@ -30,7 +29,7 @@ def _against_chance(answered: Slice) -> Iterator[Row]:
     labels = answered.cases["label"]
     if not len(answered):
         balanced = blank("no case was answered")
-    elif labels.isna().any() or labels.nunique() > MAX_LABELS:
+    elif labels.isna().any() or labels.nunique() > MAX_OPTIONS:
         balanced = blank("the labels are not given, or are open answers")
     else:
         balanced = rates.balanced_accuracy(answered.correct, labels.to_numpy(str), answered.patients)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -31,8 +31,11 @@ class Grouping(Settings):
             raise ValueError(f"{name} cannot be a group, because the report would show it")
         return self
 
-    def grouped(self, table: Table, values: Mapping[str, pd.Series]) -> dict[str, pd.Series]:
+    def grouped(self, table: Table, values: Mapping[str, pd.Series], cases: pd.DataFrame) -> dict[str, pd.Series]:
         """Each attribute's column of group names, from its text in the table."""
+        for name, role in product(self.groups, cases.columns.intersection(["case_id", "patient_id", "image"])):
+            if (values[name] == cases[role]).where(cases[role].notna()).mean() == 1 and cases[role].nunique() > 2:
+                table.fail(f'"{name}" holds the {role}, so it cannot be a group: the report would show it.')
         return {GROUP + name: self._groups(table, name, values[name]) for name in self.groups}
 
     def _groups(self, table: Table, name: str, text: pd.Series) -> pd.Series:

@@ -1,7 +1,7 @@
 """The settings of a table of predictions made elsewhere."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
@@ -22,11 +22,17 @@ class Import(Grouping):
     columns: dict[str, Label] = Field(default_factory=dict)
     positive: Label | None = None
     options: Labels | None = None
+    open_answers: bool = False
     unanswered: Labels = Field(default_factory=list)
     scale: PositiveFloat | dict[str, PositiveFloat] = 1
     prevalence: Share | None = None
     sheet: Label | None = None
     encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_is_path(cls, settings: Any) -> Any:
+        return {"path": settings} if isinstance(settings, str) else settings
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:

@@ -13,7 +13,7 @@ from vlm_audit.schemas import ANSWERS, GROUP, MISSING, ORIGINAL
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.imports import ROLES, Import
 from vlm_audit.sources.tables import Table, heading, read_table
-from vlm_audit.sources.values import canonical, match_option, truth, unify
+from vlm_audit.sources.values import NO_VALUE, canonical, ids, match_option, spelling_key, truth, unify
 
 _KEY = ["model", "task", "case_id", "view"]
 
@@ -75,8 +75,10 @@ def _cases(columns: _Columns) -> pd.DataFrame:
     has_original = (rows["view"] == ORIGINAL).groupby([rows[key] for key in _KEY[:3]]).transform("any")
     table.refuse(~has_original, columns["case_id"], "has no row for the original view.")
 
-    facts = {role: unify(columns[role]) for role in ("patient_id", "image_id", "population") if role in columns}
-    facts |= spec.grouped(table, {name: columns[name] for name in spec.groups})
+    facts = {role: ids(columns[role]) for role in ("patient_id", "image_id") if role in columns}
+    facts |= spec.grouped(table, {name: columns[name] for name in spec.groups}, rows.assign(**facts))
+    if "population" in columns:
+        facts["population"] = unify(columns["population"])
     for name, values in facts.items():
         rows[name] = _per_case(table, rows, values.mask(values.isin(["", MISSING])))
         if name.startswith(GROUP):
@@ -101,7 +103,7 @@ def _scored(columns: _Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
     table, spec, signals = columns.table, columns.spec, columns.signals()
     for name in set(spec.scale) - set(signals) if isinstance(spec.scale, dict) else ():
         table.fail(f'`scale` names "{name}", which is not a signal here. {suggestion(name, signals)}')
-    scores = {signal: _shares(columns, signal, role) for signal, role in signals.items()}
+    scores = {signal: _shares(columns, signal, role, rows["model"]) for signal, role in signals.items()}
     answers = {signal: f"answer_{signal}" for signal in signals if f"answer_{signal}" in columns}
 
     if "label" in columns and ("answer" in columns or "probability" in columns or answers):
@@ -121,10 +123,15 @@ def _scored(columns: _Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
             for signal, answer in given.items()
         }
         outcomes.setdefault(ANSWERS, next(iter(outcomes.values())))
+        if "correct" in columns:
+            differs = (_correct(columns) != outcomes[ANSWERS]["correct"]).fillna(False)
+            remedy = "Remove the label column to use yours, or remove yours."
+            table.refuse(differs, columns["correct"], f"is not what label and answer give. {remedy}")
     elif "correct" in columns and "probability" not in columns:
-        correct = columns["correct"].map(truth).astype("boolean")
-        table.refuse(correct.isna() & (columns["correct"] != ""), columns["correct"], "is not true or false.")
-        outcomes = {ANSWERS: {"correct": correct}}
+        outcomes = {ANSWERS: {"correct": _correct(columns)}}
+        if "answer" in columns:  # scored elsewhere, but the answers still tell whether a view changed them
+            answer = unify(columns["answer"]).mask(_is_unanswered(columns, "answer"))
+            outcomes[ANSWERS] = {"answer": answer, "correct": _correct(columns).mask(answer.isna())}
     else:
         table.fail(
             "it needs the columns label and answer, label and probability, or correct. It has "
@@ -145,32 +152,53 @@ def _scored(columns: _Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         yield scored
 
 
+def _correct(columns: _Columns) -> pd.Series:
+    text = columns["correct"]
+    correct = text.map(truth).astype("boolean")
+    columns.table.refuse(correct.isna() & ~text.str.casefold().isin(NO_VALUE), text, "is not true or false.")
+    return correct
+
+
 def _options(columns: _Columns, answer_roles: list[str]) -> list[str]:
-    """The values that labels and answers may take."""
-    spec = columns.spec
+    """The values that labels and answers may take. A stray one must not pass as a class, or a wrong answer."""
+    spec, table = columns.spec, columns.table
     if spec.options:
         return spec.options
-    options: list[str] = []
+    labels = _distinct([], columns["label"])
+    given = [columns[role][~_is_unanswered(columns, role)] for role in answer_roles if role in columns]
+    everything = _distinct(labels, *given)
+    many_questions = "question" in columns and columns["question"].nunique() > 1 and len(labels) > 2
+    if not spec.positive and (spec.open_answers or many_questions or len(labels) > schemas.MAX_OPTIONS):
+        return everything
+    if len(labels) > 2:
+        answered = {match_option(answer, labels) for answer in _distinct([], *given)}
+        yes_and_no = {True, False} <= set(map(truth, labels))
+        if spec.positive or (yes_and_no and any(truth(label) is None for label in set(labels) - answered)):
+            stray = columns["label"].map(canonical) == canonical(
+                min(labels[::-1], key=lambda label: truth(label) is not None)
+            )
+            problem = (
+                f"is one of {len(labels)} labels ({listing(labels)}). If all are meant, list them under `options`."
+            )
+            table.refuse(stray, columns["label"], problem)
+    if len(labels) == 1:  # the other class is then known only from `positive`, or from the answers
+        others = _distinct(labels, pd.Series([spec.positive or ""]), *given)[1:]
+        return labels + [other for other in others if (truth(other) is None) == (truth(labels[0]) is None)][:1]
+    return labels
 
-    def extend(values: pd.Series, most: float) -> None:
-        for value in unify(values[values != ""]).value_counts().sort_index().sort_values(ascending=False).index:
-            if len(options) < most and match_option(value, [*options, *spec.unanswered]) is None:
-                options.append(value)
 
-    # With a positive label, a third value would silently count as negative, so it must be declared.
-    if spec.positive:
-        extend(columns["label"][columns["label"].map(canonical) == canonical(spec.positive)], 1)
-    extend(columns["label"], 2 if spec.positive else np.inf)
-    labels = len(options)
-    if spec.positive:
-        extend(pd.Series([spec.positive]), 2)
-    for role in filter(columns.__contains__, answer_roles):
-        extend(columns[role], np.inf if labels > 2 else 2)  # open questions have answers that no label has
-    if labels > 2 and "answer" in columns:
-        labelled = [match_option(answer, options[:labels]) for answer in columns["answer"].unique() if answer]
-        if labelled and not any(labelled):
-            columns.table.fail(f"no answer is one of the labels ({listing(options[:labels])}). Code them alike.")
-    return options
+def _distinct(known: list[str], *columns: pd.Series) -> list[str]:
+    """`known`, then the columns' other values, the commonest first."""
+    found = {spelling_key(value): value for value in known}
+    for values in columns:
+        counts = unify(values[values != ""]).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        for value in counts.index:
+            found.setdefault(spelling_key(value), value)
+    return list(found.values())
+
+
+def _is_unanswered(columns: _Columns, role: str) -> pd.Series:
+    return columns[role].map(canonical).isin(["", *map(canonical, columns.spec.unanswered)])
 
 
 def _as_options(table: Table, text: pd.Series, options: list[str], remedy: str) -> pd.Series:
@@ -182,9 +210,8 @@ def _as_options(table: Table, text: pd.Series, options: list[str], remedy: str) 
 
 
 def _answers(columns: _Columns, role: str, options: list[str]) -> pd.Series:
-    text = columns[role]
-    blank = text.map(canonical).isin(["", *map(canonical, columns.spec.unanswered)])
-    return _as_options(columns.table, text.mask(blank), options, "List it under `unanswered` or `options`.")
+    remedy = "List it under `unanswered` or `options`, or set `open_answers: true`."
+    return _as_options(columns.table, columns[role].mask(_is_unanswered(columns, role)), options, remedy)
 
 
 def _positive(columns: _Columns, options: list[str]) -> str | None:
@@ -202,16 +229,19 @@ def _classified(columns: _Columns, probability: pd.Series, options: list[str], p
     return (probability >= 0.5).map({True: positive, False: negative}).mask(probability.isna())
 
 
-def _shares(columns: _Columns, signal: str, role: str) -> pd.Series:
+def _shares(columns: _Columns, signal: str, role: str, models: pd.Series) -> pd.Series:
     table, text, scale = columns.table, columns[role], columns.spec.scale
     top = scale.get(signal, 1) if isinstance(scale, dict) else scale
     numbers, percent = table.numbers(text.str.removesuffix("%").str.strip()), text.str.endswith("%")
     shares = (numbers / np.where(percent, 100, top)).round(12)
     remedy = "For values from 0 to 100, set `scale: 100` on the import."
     table.refuse(shares.notna() & ~shares.between(0, 1), text, f"is outside 0 to {top:g}. {remedy}")
-    plain = numbers[~percent].dropna()
-    if top != 1 and plain.max() <= 1 and (plain % 1).any():
-        table.fail(f"{text.name} lies within 0 to 1, but `scale` is {top:g}. Remove it, or give one by signal.")
+    for model, plain in numbers[~percent].dropna().groupby(models):
+        if top != 1 and plain.max() <= 1 and (plain % 1).any():
+            table.fail(
+                f"{text.name} lies within 0 to 1 for {model}, but `scale` is {top:g}. Give a scale by signal, or "
+                "import that model by itself."
+            )
     return shares
 
 
@@ -220,8 +250,12 @@ def _refuse_probability_as_confidence(table: Table, scored: pd.DataFrame, role: 
         return
     for _, rows in scored.dropna(subset="confidence").groupby("model"):
         spans = rows.groupby("answer")["confidence"].agg(["min", "max"]).sort_values(["min", "max"]).to_numpy()
-        if len(spans) == 2 and spans[0, 0] < 0.5 and spans[0, 1] <= 0.5 <= spans[1, 0]:
+        if len(spans) != 2 or spans[0, 0] >= 0.5:
+            continue
+        # A few stated values may fall apart by answer innocently. Many different ones do not.
+        at_half, elsewhere = spans[0, 1] <= 0.5 <= spans[1, 0], spans[0, 1] < spans[1, 0]
+        if at_half or (elsewhere and rows.groupby("answer")["confidence"].nunique().min() >= 5):
             table.fail(
-                f"{role} is below 0.5 for one answer and above it for the other, so it looks like the "
-                "probability of one label and not confidence in the answer given. Name it `probability`."
+                f"{role} is low for one answer and high for the other, so it looks like the probability "
+                "of one label and not confidence in the answer given. Name it `probability`."
             )

@@ -11,7 +11,7 @@ from vlm_audit.errors import listing, suggestion
 from vlm_audit.fields import Label, Labels, ProjectPath
 from vlm_audit.sources.base import Grouping, Listing, Source
 from vlm_audit.sources.tables import Table, read_table
-from vlm_audit.sources.values import match_option, unify
+from vlm_audit.sources.values import ids, match_option, unify
 
 ROLES = ("image", "label", "case_id", "patient_id", "population", "lesion_area")
 
@@ -61,8 +61,9 @@ class TabularSource(Source):
         if table.cells.empty:
             table.fail("no row is left with a label.")
 
-        groups = grouping.grouped(table, {name: self.values(table, name) for name in grouping.groups})
-        return Listing(pd.DataFrame({**self._identify(table), "label": labels.dropna(), **groups}), excluded)
+        cases = pd.DataFrame({**self._identify(table), "label": labels.dropna()})
+        groups = grouping.grouped(table, {name: self.values(table, name) for name in grouping.groups}, cases)
+        return Listing(cases.assign(**groups), excluded)
 
     def _names(self, role: str) -> tuple[str, ...]:
         return (self.columns[role],) if role in self.columns else self.usual_columns.get(role, (role,))
@@ -91,13 +92,13 @@ class TabularSource(Source):
 
     def _identify(self, table: Table) -> dict[str, pd.Series]:
         given = {role: self.values(table, role) for role in ROLES if any(map(table.has, self._names(role)))}
-        ids = given.get("case_id", given["image"])
-        for column in (given["image"], ids):
+        case_ids = given.get("case_id", given["image"])
+        for column in (given["image"], case_ids):
             table.refuse(column == "", column, "is blank.")
-        table.refuse(ids.duplicated(), ids, "appears twice. Each case needs an id of its own (columns.case_id).")
-        cases = {"case_id": ids, "image": given["image"]}
+        table.refuse(case_ids.duplicated(), case_ids, "appears twice. Each case needs its own id (columns.case_id).")
+        cases = {"case_id": case_ids, "image": given["image"]}
         if "patient_id" in given:
-            cases["patient_id"] = unify(given["patient_id"]).replace("", None)
+            cases["patient_id"] = ids(given["patient_id"])
         if "population" in given:
             cases["population"] = unify(given["population"]).replace("", None)
         if "lesion_area" in given:

@@ -18,10 +18,10 @@ import fsspec
 import pandas as pd
 
 from vlm_audit.errors import AuditError, listing, suggestion
+from vlm_audit.sources.values import NO_VALUE
 
 HEADER_WITHIN = 30  # rows
 _DELIMITERS = ",;\t|"
-_NO_NUMBER = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "."}
 _NUMBER = r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?"
 # Thousands marks that cannot be decimal marks: 1,250.5 and 1.250,5 and 1 250.
 _GROUPED = r"[1-9]\d{0,2}((,\d{3})+\.\d+|(\.\d{3})+,\d+|([ \xa0']\d{3})+([.,]\d+)?)"
@@ -53,7 +53,7 @@ class Table:
 
     def numbers(self, text: pd.Series, remedy: str = "", *, large: bool = False) -> pd.Series:
         """With a decimal point or comma. Where values may be `large`, 1,234 is refused as ambiguous."""
-        text = text.mask(text.str.casefold().isin(_NO_NUMBER))
+        text = text.mask(text.str.casefold().isin(NO_VALUE))
         if large:
             bare = text.str.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}") & text.str.contains(",").any()
             self.refuse(bare, text, "could be thousands or a decimal. Save it with no thousands separator.")

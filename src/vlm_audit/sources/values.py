@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 import pandas as pd
 
+NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "."}  # where a number or id belongs
 _TRUTH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 
 
@@ -19,6 +20,11 @@ def canonical(text: str) -> str:
 
 def truth(text: str) -> bool | None:
     return _TRUTH.get(canonical(text))
+
+
+def spelling_key(text: str) -> str:
+    """The same for every spelling of one value. Digits stay apart from words, since 0 and 1 may be counts."""
+    return canonical(text) if truth(text) is None or canonical(text).isdigit() else str(truth(text))
 
 
 def match_option(text: str, options: Iterable[str]) -> str | None:
@@ -39,3 +45,8 @@ def unify(values: pd.Series, key: Callable[[str], str] = canonical) -> pd.Series
     for value, count in sorted(counts.items()):
         spellings.setdefault(key(value), Counter())[_whole(value)] += count
     return values.map({value: spellings[key(value)].most_common(1)[0][0] for value in counts.index}).astype("str")
+
+
+def ids(values: pd.Series) -> pd.Series:
+    """Null where there is none. A hundred rows of NA are not one patient."""
+    return unify(values).mask(values.str.casefold().isin(NO_VALUE))

@@ -11,7 +11,7 @@ from vlm_audit.backends.local.draws import Draw
 from vlm_audit.backends.local.forest import Forest, can_branch
 from vlm_audit.backends.local.plain import Plain
 from vlm_audit.backends.local.states import pool
-from vlm_audit.backends.types import Answered, Completion, Reply, Request, Token, by_image
+from vlm_audit.backends.types import REASONING_MARKS, Answered, Completion, Reply, Request, Token, by_image
 
 logger = logging.getLogger(__name__)
 
@@ -90,6 +90,7 @@ class Engine:
         return reply
 
     def _reasoning_length(self, tokens: list[int]) -> int:
-        if "</think>" not in self.chat.text(tokens):
+        text = self.chat.text(tokens)
+        if not (ends := [closing for _, closing in REASONING_MARKS if closing in text]):
             return 0
-        return next(n for n in range(len(tokens) + 1) if "</think>" in self.chat.text(tokens[:n]))
+        return next(n for n in range(len(tokens) + 1) if ends[0] in self.chat.text(tokens[:n]))

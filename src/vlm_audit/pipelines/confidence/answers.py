@@ -1,31 +1,45 @@
-"""Reading which option a reply chose. What is unclear is `unparsed`, never guessed."""
+"""Reading which option a reply chose.
+
+An option counts only where it stands as an answer: opening the reply, declared ("the answer is B"),
+alone on its line, or as a conclusion. A mention anywhere else may be negated, listed or incidental.
+All that count must agree, and what is unclear is `unparsed`.
+"""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from string import ascii_uppercase
 from typing import NamedTuple
 
 from vlm_audit.backends.types import Completion
+from vlm_audit.pipelines.confidence.text import after_reasoning, last_sentence
 
-_GAP = r"[\s:(\[\"'-]*"
-_CLAUSE_END = r"[ \t]*(?:$|[\n.,;:!)\]\"]|\(|[-\u2013\u2014] )"
-_DECLARES = re.compile(rf"\b(?:answer|choice)(?: is| would be|[\"']?\s*:){_GAP}(?:option\b{_GAP})?$", re.I)
-_OPENS = re.compile(rf"{_GAP}(?:(?:the |my )?(?:final |correct )?(?:answer|option)(?: is)?{_GAP})*", re.I)
-_INTRODUCES = re.compile(
-    rf"(?:[\n.,;:(]|\b(?:is|so|be|option|answer|therefore|thus|hence|choose|select|pick|say)){_GAP}$", re.I
-)
-_NEGATES = re.compile(
-    r"\b(?:not|no|non|nor|neither|never|without|unlikely|less likely|whether|if|rather than|instead of|against"
-    r"|rul\w+ out|exclud\w+|absen\w+|incorrect|wrong|cannot)\b|n't\b",
+UNSURE = "unsure"
+
+_GAP = r"[\s:,(\[\"'-]*(?:option\b[\s(]*)?"
+_IMAGE = r"(?:\w+ )?(?:image|radiograph|x-ray|scan|photo|picture)"
+_OPENS = re.compile(_GAP, re.I)
+_DECLARES = re.compile(rf"\b(?:answer|choice|option)(?: is| would be|[\"']?\s*:){_GAP}(?:an? )?$", re.I)
+_CONCLUDES = re.compile(rf"\b(?:so|therefore|thus|hence|choose|select|pick|say|go with|it is|it's){_GAP}$", re.I)
+_DESCRIBES = re.compile(r"\b(?:is|appears|appears to be|looks|shows)(?: most likely| likely)?(?: an?)?\s+$", re.I)
+_CLAUSE_END = re.compile(r"[ \t]*(?:$|[\n.,;:!()\]\"]|[-\u2013\u2014] )")
+_LETTER_GOES_ON = re.compile(r"\s+(?:because|since|as|is (?:the )?(?:correct|best|answer))\b", re.I)
+_DENIED = re.compile(r"\s*[:(\u2013-]\s*(?:no|not|none|unlikely|incorrect|wrong|absent|negative)\b", re.I)
+_ALTERNATIVE = re.compile(r"[\s,)]*(?:or\b|/|and (?:yes|no|\(?[A-Z])\b)")
+_DOUBTFUL = re.compile(r"\b(?:if|unless|whether|not|cannot|never|unlikely|doubt\w*)\b|n't\b", re.I)
+_NO_AS_ADJECTIVE = re.compile(
+    rf"\s+(?:{_IMAGE}|idea|way|doubt|answer|opinion|comment|information)\b"
+    r"|.*\b(?:diagnosis|provided|attached|possible|but|however)\b",
     re.I,
 )
 _REFUSES = re.compile(
-    r"\b(?:(?:I|we)(?:'m| am| are)? (?:can't|cannot|can not|unable|not able|won't|will not|(?:do not|don't) see an"
-    r"(?:y)? image)(?! be (?:\w+ )?(?:sure|certain))|I(?:'m| am) sorry|as an AI|no image)\b",
+    r"\b(?:can't|cannot|can not|unable to|not able to|won't|will not) (?:\w+ly )?(?:help|assist|assess|analy[sz]e"
+    r"|diagnose|provide|interpret|determine|say|tell|answer|evaluate|comply|give|offer|make|do)\b"
+    rf"|(?:not|n't|unable to) (?:see|view|access) (?:it\b|(?:the |an |any |this )?{_IMAGE})"
+    rf"|\bno {_IMAGE}|\bplease (?:upload|attach|provide)|\bI(?:'m| am) sorry|\bas an AI\b",
     re.I,
 )
-_HEDGES = re.compile(r"no (?:idea|way|doubt|answer|opinion|comment|information)\b", re.I)
 
 
 class Reading(NamedTuple):
@@ -35,22 +49,6 @@ class Reading(NamedTuple):
     by_letter: bool = False
 
 
-class _Mention(NamedTuple):
-    start: int
-    end: int
-    option: int
-    by_letter: bool
-
-
-def after_reasoning(text: str) -> str | None:
-    """The text with reasoning and markup blanked, so that offsets hold. None if the reasoning never ends."""
-    trace, end, rest = text.rpartition("</think>")
-    if "<think>" in rest:
-        return None
-    visible = " " * len(trace + end) + rest.replace("\u2019", "'")
-    return re.sub(r"</?answer>|<\|\w+\|>|\\boxed|[*`{}$#]", lambda markup: " " * len(markup[0]), visible)
-
-
 @lru_cache(maxsize=4096)
 def read_answer(reply: Completion, wordings: tuple[str, ...], allow_unsure: bool = False) -> Reading:
     if reply.finish == "refusal":
@@ -58,99 +56,89 @@ def read_answer(reply: Completion, wordings: tuple[str, ...], allow_unsure: bool
     if (text := after_reasoning(reply.text)) is None:
         return Reading("truncated")
     cut = reply.finish == "length"
-    mentions = sorted(_mentions(text, wordings))
-    unsure = allow_unsure and re.search(r"\bunsure\b", text, re.I)
-    chosen = None if unsure and not _sure_despite(unsure, mentions) else _choice(text, mentions, cut)
-    refusal = _REFUSES.search(text)
-    if chosen and not (refusal and _is_part_of(refusal, chosen, text)):
-        return Reading("answered", chosen.option, chosen.start, chosen.by_letter)
-    if unsure and not cut and not any(mention.by_letter for mention in mentions):
+    mentions = list(_mentions(text, wordings, allow_unsure))
+    if len({mention.option for mention in mentions if mention.is_alone}) > 1:  # it repeats the list of options
+        mentions = [mention for mention in mentions if not mention.is_alone]
+    answers = [mention for mention in mentions if mention.is_answer]
+    if len({answer.option for answer in answers}) == 1 and not any(answer.is_contradicted for answer in answers):
+        first = answers[0]  # the model is committed from here on, so this is where its probability is read
+        if not cut or (first.after and first.in_first_sentence):
+            if first.option == len(wordings):
+                return Reading("abstained")
+            return Reading("answered", first.option, len(first.before), first.by_letter)
+    if allow_unsure and not answers and not cut and re.search(rf"\b{UNSURE}\b", text, re.I):
         return Reading("abstained")
-    return Reading("refused" if refusal else "truncated" if cut else "unparsed")
+    return Reading("refused" if _REFUSES.search(text) else "truncated" if cut else "unparsed")
 
 
-def _sure_despite(unsure: re.Match[str], mentions: list[_Mention]) -> bool:
-    """'A, though I am unsure' is an answer. 'UNSURE, perhaps A' is not."""
-    return bool(mentions) and mentions[0].start < unsure.start() and not unsure[0].isupper()
+@dataclass
+class _Mention:
+    """An option's letter or wording, in its place in the text."""
+
+    before: str
+    word: str
+    after: str
+    option: int
+    by_letter: bool
+    next_option: int | None = None  # of a wording that directly follows a letter, as in "A. Yes"
+    rest: str = ""  # what follows that wording, or else the mention
+
+    @property
+    def is_contradicted(self) -> bool:
+        return self.next_option not in (None, self.option)
+
+    @property
+    def in_first_sentence(self) -> bool:
+        return last_sentence(self.before.lstrip()) == self.before.lstrip()
+
+    @property
+    def is_alone(self) -> bool:
+        """As a line of its own, or as a line's last sentence."""
+        starts = _OPENS.fullmatch(last_sentence(self.before)) and not _DECLARES.search(self.before)
+        return bool(starts and re.match(r"[ \t.)\]]*(?:$|\n)", self.rest))
+
+    @property
+    def is_answer(self) -> bool:
+        clause = re.split(r"\bbut\b|;", last_sentence(self.before))[-1]
+        opens, declared = _OPENS.fullmatch(self.before), _DECLARES.search(self.before)
+        if _DOUBTFUL.search(clause) or _ALTERNATIVE.match(self.rest) or _DENIED.match(self.rest):
+            return False
+        ends = _CLAUSE_END.match(self.after)
+        if self.by_letter:  # "A dark lesion", "hepatitis B" and "Kerley B lines" are not answers
+            if self.word.islower():
+                return bool((opens or declared) and ends)
+            placed = opens or declared or self.is_alone or _CONCLUDES.search(self.before)
+            return bool(placed and (ends or _LETTER_GOES_ON.match(self.after) or self.is_alone))
+        if self.word.lower() in ("yes", "no"):
+            if opens and (refusal := _REFUSES.search(self.after)):  # "No, I cannot help with that"
+                return bool(ends and re.search(r"[.\n]|\bbut\b", self.after[: refusal.start()]))
+            placed = opens or declared or self.is_alone or _CONCLUDES.search(self.before)
+            return bool(placed and (ends or ((opens or declared) and self._opens_plainly())))
+        described = _DESCRIBES.search(self.before) and self._is_one_sentence() and not _REFUSES.search(self.before)
+        return bool(declared or self.is_alone or (opens and ends) or (described and " but " not in self.after))
+
+    def _opens_plainly(self) -> bool:
+        """'No abnormality' is a no. 'No image was provided' and 'No pneumothorax. An effusion is seen' are not."""
+        return self.word.lower() == "yes" or (self._is_one_sentence() and not _NO_AS_ADJECTIVE.match(self.after))
+
+    def _is_one_sentence(self) -> bool:
+        return self.in_first_sentence and not re.search(r"[.!?;\n]\s+\w|\?", self.after)
 
 
-def _mentions(text: str, wordings: Sequence[str]) -> Iterator[_Mention]:
-    taken: list[range] = []
-    for option, wording in sorted(enumerate(wordings), key=lambda pair: -len(pair[1])):
-        pattern = r"\s+".join(map(re.escape, wording.rstrip(".").split()))
-        for match in re.finditer(rf"(?<![\w'])(?<!\d\.){pattern}(?![\w']|-\w|\.\d)", text, re.I):
-            if not any(match.start() in span for span in taken) and _is_wording(text, match):
-                taken.append(range(*match.span()))
-                yield _Mention(*match.span(), option, False)
-    letters = ascii_uppercase[: len(wordings)]
-    for match in re.finditer(rf"(?<![\w'])[{letters}](?![\w']|-\w|\.\w)", text, re.I):
-        option = letters.index(match[0].upper())
-        if not any(match.start() in span for span in taken) and _is_letter(text, match, wordings[option]):
-            yield _Mention(*match.span(), option, True)
-
-
-def _is_wording(text: str, match: re.Match[str]) -> bool:
-    """Yes and no are ordinary words too: 'there is no effusion' does not choose the option No."""
-    if match[0].lower() not in ("yes", "no"):
-        return True
-    before, after = text[: match.start()], text[match.end() :]
-    if _HEDGES.match(text, match.start()):
-        return False
-    follows_letter = re.search(r"\b[A-Z][.):]\s*$", before)
-    return bool(_OPENS.fullmatch(before) or _DECLARES.search(before) or follows_letter or re.match(_CLAUSE_END, after))
-
-
-def _is_letter(text: str, match: re.Match[str], wording: str) -> bool:
-    """So are letters: 'A dark lesion', 'hepatitis B', 'Kerley B lines'."""
-    before, after = text[: match.start()], text[match.end() :]
-    opens, ends = _OPENS.fullmatch(before), re.match(_CLAUSE_END, after)
-    if match[0].islower():
-        return bool((opens or _DECLARES.search(before)) and ends)
-    goes_on = rf"\s+(?:because|since|as|is (?:the )?(?:correct|answer)|{re.escape(wording)}\W*$)|\s*(?:or\b|and\b|/)"
-    alternative = re.search(r"(?:\bor|\band|/)[\s(]*$", before)
-    return bool((opens or alternative or _INTRODUCES.search(before)) and (ends or re.match(goes_on, after, re.I)))
-
-
-def _choice(text: str, mentions: list[_Mention], cut: bool) -> _Mention | None:
-    """A declared answer settles it; else the letters; else the wordings. Those that count must agree."""
-    declared = [m for m in mentions if _DECLARES.search(text[: m.start])]
-    opening = [m for m in mentions if _OPENS.fullmatch(text[: m.start]) and re.match(_CLAUSE_END, text[m.end :])]
-    affirmed = [m for m in mentions if m in declared or m in opening or not _is_negated(text, m)]
-    counted = declared or [m for m in affirmed if m.by_letter or m in opening] or affirmed
-    if len({m.option for m in counted}) != 1:
-        return None
-    chosen = counted[0]
-    rivals = [m for m in mentions if m.option != chosen.option]
-    if any(_contradicts(text, m, rival) for m in counted for rival in rivals):
-        return None
-    if chosen in opening and any(rival.by_letter and rival in affirmed for rival in rivals):
-        return None
-    if re.search(r"(?:\bor|/)[\s(]*$", text[: chosen.start]) or re.match(r"\)?\s*(?:or\b|/)", text[chosen.end :]):
-        return None
-    # A reply that was cut off counts only if it opened with its answer, and went on from there.
-    return None if cut and not (_OPENS.fullmatch(text[: chosen.start]) and text[chosen.end :]) else chosen
-
-
-def _contradicts(text: str, answer: _Mention, rival: _Mention) -> bool:
-    """'A. No' and 'yes and no' do. In 'Benign. Malignant lesions look different', a new sentence starts."""
-    between = text[answer.end : rival.start]
-    if rival.start < answer.end or not re.fullmatch(r"[\s.,:()\[\]/-]*(?:(?:or|and)\b[\s(]*)?", between):
-        return False
-    return answer.by_letter or "." not in between or bool(re.match(_CLAUSE_END, text[rival.end :]))
-
-
-def _is_negated(text: str, mention: _Mention) -> bool:
-    before = re.split(r"[\n.,;:]|\bbut\b", text[: mention.start])[-1]
-    after = re.split(r"[\n.,;:]|\b(?:with|without|and|but|because|since|as|rather)\b", text[mention.end :])[0]
-    opens_with_no = text[mention.start : mention.end].lower() == "no" and not before.strip()
-    return bool(_NEGATES.search(before) or (_NEGATES.search(after) and not opens_with_no))
-
-
-def _is_part_of(refusal: re.Match[str], chosen: _Mention, text: str) -> bool:
-    """Beside a refusal, an answer stands only if it is declared, or opens the reply as a sentence of its own."""
-    if _DECLARES.search(text[: chosen.start]) and not refusal.start() <= chosen.start < refusal.end():
-        return False
-    opens = _OPENS.fullmatch(text[: chosen.start])
-    return not (
-        opens and chosen.end <= refusal.start() and (chosen.by_letter or "." in text[chosen.end : refusal.start()])
-    )
+def _mentions(text: str, wordings: tuple[str, ...], allow_unsure: bool) -> Iterator[_Mention]:
+    words = [wording.rstrip(".") for wording in wordings] + [UNSURE] * allow_unsure
+    longest_first = sorted(range(len(words)), key=lambda option: -len(words[option]))
+    spellings = "|".join("(" + r"\s+".join(map(re.escape, words[option].split())) + ")" for option in longest_first)
+    whole = r"(?![\w']|-\w|\.\d|\.\w\.)"
+    either = re.compile(rf"(?<![\w'])(?<!\d\.)(?:{spellings}|[{ascii_uppercase[: len(wordings)]}]){whole}", re.I)
+    following = re.compile(rf"[ \t.:,()\[\]-]*(?:{spellings}){whole}", re.I)
+    position = 0
+    while match := either.search(text, position):
+        position = match.end()
+        by_letter = match.lastindex is None
+        option = longest_first[match.lastindex - 1] if match.lastindex else ascii_uppercase.index(match[0].upper())
+        mention = _Mention(text[: match.start()], match[0], text[position:], option, by_letter, rest=text[position:])
+        if by_letter and match[0].isupper() and (wording := following.match(text, position)) and wording.lastindex:
+            position = wording.end()
+            mention.next_option, mention.rest = longest_first[wording.lastindex - 1], text[position:]
+        yield mention

@@ -3,19 +3,26 @@
 import re
 
 from vlm_audit.backends.types import Completion
-from vlm_audit.pipelines.confidence.answers import after_reasoning
+from vlm_audit.pipelines.confidence.text import after_reasoning, last_sentence
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)"
 _TO = r"\s*(?:-|\u2013|\u2014|to|and|or)\s*"
 _OUR_SCALE = re.compile(rf"(?<![\d.])[01]%?{_TO}100(?!\d)%?", re.I)
-_RANGE = re.compile(rf"{_NUMBER}%?{_TO}{_NUMBER}|\bnot\s+{_NUMBER}|(?:[<>]|\bthan)\s*{_NUMBER}", re.I)
+_UNCLEAR = re.compile(rf"{_NUMBER}%?{_TO}{_NUMBER}|(?:[<>]|\bthan)\s*{_NUMBER}|^\s*1[.)]\s+\w", re.I)
 _VALUE = re.compile(
-    rf"(?<![\w.,-])(?P<number>{_NUMBER})(?!\w|[.,]\d)"
-    rf"(?:\s*(?P<percent>%|percent\b)|\s*(?:/|out of)\s*(?P<top>\d+)"
-    # A bare number before most words counts something else: "3 cm", "2 nodules".
-    r"|(?![ \t]*-?[ \t]*(?!(?:confident|certain|sure|because|since|as|based|on)\b)[a-z]))",
+    rf"(?<![\w.,-])(?P<number>{_NUMBER})(?!\w|[.,]\d)(?:\s*(?P<percent>%|percent\b)|\s*(?:/|out of)\s*(?P<top>\d+))?",
     re.I,
 )
+# A number counts if it stands alone, is introduced as the confidence, or is followed by "confident".
+_INTRODUCED = re.compile(
+    r"(?:^|[,\n]|\.\s|\b(?:confidence|certainty)(?: level| score| rating)?(?: in (?:\w+ ){1,2}answer)?"
+    r"(?: is| of| at| as| would be)?|\b(?:say|answer|answer is|rate it(?: at| as)?))"
+    r"[\s:=~(\[\"']*(?:(?:about|around|approximately|roughly)\s+)?$",
+    re.I,
+)
+_SURE = re.compile(r"\s*(?:confident|confidence|certain|sure)\b", re.I)
+_COUNTS_SOMETHING = re.compile(r"(?:[ \t]*|-)(?!(?:because|since|as|based|on|due|given)\b)[a-z]", re.I)
+_DENIES = re.compile(r"\b(?:not|cannot|never|unable|no one|nobody|impossible|without)\b|n't\b", re.I)
 
 
 def read_confidence(reply: Completion) -> float | None:
@@ -26,10 +33,18 @@ def read_confidence(reply: Completion) -> float | None:
     if reply.finish == "length":  # the last number may be incomplete
         text = re.sub(r"[\d.,/\s-]*$", "", text)
     text = _OUR_SCALE.sub(" ", text)
-    if _RANGE.search(text) or re.match(r"\s*1[.)]\s+\w", text):  # the latter opens a numbered list
+    if _UNCLEAR.search(text):
         return None
-    values = {_share(match) for match in _VALUE.finditer(text)}
+    values = {_share(match) for match in _VALUE.finditer(text) if _is_confidence(text, match)}
     return values.pop() if len(values) == 1 else None
+
+
+def _is_confidence(text: str, match: re.Match[str]) -> bool:
+    """The numbers in "I can't be 100% certain" and "3 cm" are not."""
+    before, after = text[: match.start()], text[match.end() :]
+    if _DENIES.search(re.split(r"\bbut\b|;", last_sentence(before))[-1]):
+        return False
+    return bool(_SURE.match(after) or (_INTRODUCED.search(before) and not _COUNTS_SOMETHING.match(after)))
 
 
 def _share(match: re.Match[str]) -> float | None:

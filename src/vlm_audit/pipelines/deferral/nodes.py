@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.analysis.measures import MAX_LABELS
 from vlm_audit.analysis.slices import Row, Slice, audits
 from vlm_audit.stats.estimate import blank
 from vlm_audit.stats.rates import proportion
@@ -36,7 +35,7 @@ def estimate_deferral(
 
 def _without_confidence(answers: Slice, budgets: list[float]) -> Iterator[Row]:
     codes, options = pd.factorize(answers.cases["answer"], sort=True)
-    if not 0 < len(options) <= MAX_LABELS:  # only accepting every answer can be scored
+    if not 0 < len(options) <= schemas.MAX_OPTIONS:  # only accepting every answer can be scored
         codes = np.where(answers.cases["correct"].notna(), 0, -1)
     estimates = answer_only_coverage(codes, ~answers.correct, answers.patients, budgets)
     for budget, estimate in zip(budgets, estimates, strict=True):

@@ -1,0 +1,21 @@
+"""The part of a reply that is read."""
+
+import re
+
+from vlm_audit.backends.types import REASONING_MARKS
+
+_MARKUP = re.compile(r"</?answer>|<\|\w+\|>|\\(?:boxed|text\w*)|[*`{}$#]")
+
+
+def after_reasoning(text: str) -> str | None:
+    """The text with reasoning and markup blanked, so that offsets hold. None if the reasoning never ends."""
+    for opening, closing in REASONING_MARKS:
+        trace, end, rest = text.rpartition(closing)
+        if opening in rest:
+            return None
+        text = " " * len(trace + end) + rest
+    return _MARKUP.sub(lambda markup: " " * len(markup[0]), text.replace("\u2019", "'"))
+
+
+def last_sentence(text: str) -> str:
+    return re.split(r"[.!?]\s|\n", text)[-1]
