@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from vlm_audit.datasets.tables import TableDataset
 from vlm_audit.files import digest, file_digest
 from vlm_audit.sources.base import Source
-from vlm_audit.sources.imports import Import
+from vlm_audit.sources.imports.settings import Import
 
 
 def content_digest(table: pd.DataFrame) -> str:

@@ -11,7 +11,7 @@ from vlm_audit.errors import listing
 from vlm_audit.fields import Label, Names, OneOrMore, Settings, Share, Wording, from_root
 from vlm_audit.schemas import MAX_OPTIONS
 from vlm_audit.sources.base import Grouping
-from vlm_audit.sources.imports import Import
+from vlm_audit.sources.imports.settings import Import
 from vlm_audit.sources.nih import NihSource
 from vlm_audit.sources.simulated_mri import SimulatedMriSource
 from vlm_audit.sources.table import TableSource

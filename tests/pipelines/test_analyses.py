@@ -16,8 +16,8 @@ from vlm_audit.pipelines.grounding.nodes import estimate_grounding
 from vlm_audit.pipelines.reporting.findings import findings
 from vlm_audit.pipelines.reporting.nodes import write_report
 from vlm_audit.pipelines.reporting.results import Results
-from vlm_audit.sources.imports import Import
-from vlm_audit.sources.predictions import read_predictions
+from vlm_audit.sources.imports.read import read_predictions
+from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import Calibration, Deferral, Protocol, Resampling, Study
 
 QUICK = Resampling(draws=200)
@@ -91,6 +91,25 @@ def test_always_saying_no_at_low_prevalence_is_not_better_than_chance(analyse):
     assert headlines(analyse(reader(0, 1, positives=12, negatives=388)))[0] == "Not distinguishable from chance."
 
 
+def test_guessing_is_chance_however_many_options_there_are(analyse):
+    answers = {"label": [*"aaaabbbb"] * 30, "answer": [*"abcd"] * 60}
+    assert headlines(analyse(answers, positive=None, options=[*"abcd"]))[0] == "Not distinguishable from chance."
+    questions = {"label": [*"aabbccdd"] * 30, "answer": [*"ababcdcd"] * 30, "question": [*"11112222"] * 30}
+    assert headlines(analyse(questions, positive=None))[0] == "Right in 50% of its answers."
+
+
+def test_no_headline_claims_more_than_was_measured(analyse):
+    few_positives = analyse(groups(a=reader(0, 1, 4, 200), b=reader(0, 1, 6, 200)), groups=["site"])
+    assert headlines(few_positives)[2] == "No gap was found in the comparisons that could be made."
+    assert "but it misses 100% of the positive cases" in headlines(analyse(reader(0, 1, 12, 388)))[3]
+    assert "prevalence of 10%, no threshold" in headlines(analyse(reader(0.99, 0.85), prevalence=0.1))[3]
+
+    seen = reader(1, 1, case_id=range(400), view="original", confidence_token=[0.6] * 12 + [None] * 388)
+    blind = seen.assign(view="text_only", answer=[1] * 6 + [""] * 394)
+    *_, deferral, grounding = headlines(analyse(pd.concat([seen, blind])))
+    assert ("answer 100% of cases" in deferral, grounding) == (True, "Not measured.")
+
+
 def test_equal_accuracy_does_not_hide_a_gap_in_sensitivity(analyse):
     tables = analyse(groups(a=reader(0.9, 0.55), b=reader(0.55, 0.9)), groups=["site"])
     a, b = (pick(tables["equity"], "sensitivity_gap", attribute="site", group=name) for name in "ab")
@@ -111,6 +130,7 @@ def test_a_gap_that_prevalence_alone_makes_is_called_case_mix(analyse):
 
     assert "case mix" in note(groups(a=reader(0.5, 0.95, 400, 100), b=reader(0.5, 0.95, 100, 400)))
     assert "case mix" not in note(groups(a=reader(0.6, 0.6), b=reader(0.9, 0.9)))
+    assert "cannot separate" in note(groups(a=reader(0.6, 1, 200, 1), b=reader(1, 0.9, 0, 200)))
 
 
 def test_tiny_groups_are_withheld_and_missing_ones_are_not_compared(analyse):
@@ -124,19 +144,20 @@ def test_tiny_groups_are_withheld_and_missing_ones_are_not_compared(analyse):
 
 def test_quadrants(analyse):
     # The label, then the answers: original, two paraphrases, text only.
-    cases = ["11110", "11110", "01010", "00000", "10000", "00000", "00100", "111-0", "1111-"]
+    cases = ["11110", "11110", "01010", "00000", "10000", "00000", "00100", "111-0", "1111-", "000x0"]
     views = ["original", "paraphrase_1", "paraphrase_2", "text_only"]
     rows = [
         {"case_id": index, "label": case[0], "view": view, "answer": answer.strip("-")}
         for index, case in enumerate(cases)
         for view, answer in zip(views, case[1:], strict=True)
+        if answer != "x"
     ]
     grounding = analyse(rows)["grounding"]
     expected = {"ideal": 2, "fragile": 1, "dangerous": 3, "worst": 1, "flip_rate": 2, "dangerous_floor": 4}
     assert {metric: 7 * pick(grounding, metric)["value"] for metric in expected} == pytest.approx(expected)
-    assert pick(grounding, "count_no_quadrant")["value"] == 2
+    assert pick(grounding, "count_no_quadrant")["value"] == 3
     assert pick(grounding, "dangerous_among_consistent")["value"] == pytest.approx(3 / 5)
-    assert pick(grounding, "text_only_accuracy")["value"] == pytest.approx(4 / 8)
+    assert pick(grounding, "text_only_accuracy")["value"] == pytest.approx(5 / 9)
 
 
 def test_row_order_changes_no_table(analyse):

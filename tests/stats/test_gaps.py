@@ -73,3 +73,13 @@ def test_the_gap_floor_is_the_mean_gap_of_equally_calibrated_groups():
     spreads = [ece_spread(*simulate(seed, (30, 200))) for seed in range(150)]
     observed, floor = (np.mean([spread[name].value for spread in spreads]) for name in ("ece_gap", "ece_gap_floor"))
     assert floor == pytest.approx(observed, rel=0.15)
+
+
+def test_the_interval_covers_when_one_patient_holds_most_of_the_cases():
+    ids, covered = np.repeat(np.arange(101), [200] + [1] * 100), 0
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        correct = random.random(300) < random.beta(1.6, 0.4, 101)[ids]
+        estimate = gap(correct, ids % 2 == 0, Patients.of(ids, draws=200)).estimate
+        covered += estimate.low <= 0 <= estimate.high
+    assert covered >= 93

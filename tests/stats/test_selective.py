@@ -45,3 +45,14 @@ def test_the_sweep_equals_brute_force_under_any_increasing_map(seed, prevalence)
 def test_no_coverage_still_has_an_interval():
     (estimate,) = best_coverage([Sweep(np.ones(20), np.ones(20, bool), alone(20))], [0.1])
     assert estimate.value == estimate.low == 0 < estimate.high
+
+
+def test_the_interval_of_a_useless_signal_reaches_its_true_coverage_of_zero():
+    randoms = map(np.random.default_rng, range(100))
+    sweeps = [Sweep(random.random(200), random.random(200) < 0.13, alone(200)) for random in randoms]
+    assert sum(best_coverage([sweep], [0.1])[0].low == 0 for sweep in sweeps) >= 93
+
+
+def test_a_large_clean_sample_has_an_assured_coverage():
+    (estimate,) = best_coverage([Sweep(np.arange(1000) // 500 * 1.0, np.arange(1000) < 250, alone(1000))], [0.1])
+    assert 0.45 < estimate.low < estimate.value == 0.5

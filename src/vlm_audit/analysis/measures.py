@@ -31,11 +31,15 @@ def _against_chance(answered: Slice) -> Iterator[Row]:
         balanced = blank("no case was answered")
     elif labels.isna().any() or labels.nunique() > MAX_OPTIONS:
         balanced = blank("the labels are not given, or are open answers")
+    elif answered.cases["prompt_id"].nunique() > 1:
+        balanced = blank("the questions differ, so there is no one level of chance")
     else:
         balanced = rates.balanced_accuracy(answered.correct, labels.to_numpy(str), answered.patients)
     yield answered.row("balanced_accuracy", balanced)
     if not np.isnan(balanced.value):
-        yield answered.row("balanced_accuracy_floor", Estimate(1 / labels.nunique()))
+        # What the same answers would score if dealt to the cases at random.
+        chance = answered.cases["answer"].isin(labels).mean() / labels.nunique()
+        yield answered.row("balanced_accuracy_floor", Estimate(chance))
         commonest = answered.cases["answer"].mode()[0]
         yield answered.rate("commonest_answer_rate", answered.cases["answer"] == commonest)
 

@@ -1,6 +1,6 @@
 """A slice of `predictions`, and the rows of `estimates` and `curves` that describe it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isnan, nan
@@ -121,14 +121,19 @@ class Audit:
     other_views: pd.DataFrame  # the answers in every view but the original
 
     @property
-    def primary(self) -> str | None:
-        usable = [name for name, signal in self.signals.items() if len(signal.scored)]
-        return next(iter(in_order(usable)), None)
+    def primary(self) -> str:
+        return primary_signal({name: len(signal.scored) for name, signal in self.signals.items()})
 
 
 def in_order(signals: Iterable[str]) -> list[str]:
-    """`token`, then `stated`, then the rest. The first that has values is the primary signal."""
+    """`token`, then `stated`, then the rest."""
     return sorted(set(signals) - {ANSWERS}, key=lambda name: (name != "token", name != "stated", name))
+
+
+def primary_signal(scored: Mapping[str, int]) -> str:
+    """The first signal that scores at least half as many answers as any other. Blank if none scores any."""
+    enough = max(max(scored.values(), default=0) / 2, 1)
+    return next((name for name in in_order(scored) if scored[name] >= enough), ANSWERS)
 
 
 def audits(predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[Audit]:

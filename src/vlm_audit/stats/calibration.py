@@ -3,7 +3,10 @@
 import numpy as np
 
 from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.stats.rates import Z
 from vlm_audit.stats.resampling import FEW, Patients, without_interval
+
+MANY = 30  # patients in the rarer class, below which a percentile interval for AUROC covers too seldom
 
 
 def is_nearly_constant(confidence: np.ndarray) -> bool:
@@ -30,7 +33,7 @@ def ece(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: i
     if patients.count < FEW:
         return without_interval(value)
     errors = patients.resampled(lambda w: np.abs(w @ residuals / (w @ sizes)[:, None] - gaps).sum(axis=1))
-    half = float(np.percentile(errors, 95)) + 2 / patients.count
+    half = float(np.percentile(errors, 95)) + 2 / patients.effective
     return Estimate(value, value - half, value + half).within(0, 1)
 
 
@@ -67,9 +70,18 @@ def auroc(score: np.ndarray, positive: np.ndarray, patients: Patients, if_one_cl
         wins = (above * (below.cumsum(axis=1) - below / 2)).sum(axis=1)
         return wins / above.sum(axis=1) / below.sum(axis=1)
 
-    if min(patients[positive].count, patients[~positive].count) < FEW:
+    sides = patients[positive], patients[~positive]
+    if (fewest := min(side.count for side in sides)) < FEW:
         return Estimate(float(patients.observed(area)), note=f"no interval: fewer than {FEW} patients on one side")
     (estimate,) = patients.percentiles(area)
-    if estimate.high - estimate.low < 1e-12:
-        return Estimate(estimate.value, note="no interval: the resamples do not differ")
+    if fewest < MANY or estimate.low == estimate.high or is_nearly_constant(score):  # resamples are too alike
+        return estimate.spanning(*_newcombe(estimate.value, *(side.effective for side in sides)))
     return estimate
+
+
+def _newcombe(value: float, positives: float, negatives: float) -> tuple[float, float]:
+    """The score interval for an AUROC (Newcombe, 2006), to the nearest 0.0001."""
+    area = np.append(np.linspace(0, 1, 10_001), value)
+    shared = ((positives + negatives) / 2 - 1) * ((1 - area) / (2 - area) + area / (1 + area))
+    plausible = area[(area - value) ** 2 <= Z**2 * area * (1 - area) * (1 + shared) / (positives * negatives)]
+    return float(plausible.min()), float(plausible.max())

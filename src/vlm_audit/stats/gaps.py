@@ -59,8 +59,9 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
     pooled = np.sqrt(residual @ residual / max(len(e) - level.max() - 2, 1) / spread)
     clustered = np.sqrt((patients.sums(g * residual) ** 2).sum() * fewest / (fewest - 1)) / spread
     error = max(pooled, clustered)
-    half = max(stdtrit(fewest - 1, 0.975) * error, 1.96 * _NONE_SEEN / fewest)
-    detectable = Estimate(2.8 * float(max(error, _NONE_SEEN / fewest)))
+    least = _NONE_SEEN / min(patients[member].effective, patients[~member].effective)
+    half = max(stdtrit(fewest - 1, 0.975) * error, 1.96 * least)
+    detectable = Estimate(2.8 * float(max(error, least)))
     return Gap(Estimate(value, value - half, value + half, p).within(min(value, -1), max(value, 1)), detectable)
 
 

@@ -27,7 +27,7 @@ def _effective_size(hit: np.ndarray, patients: Patients) -> float:
     if not patients.clustered:
         return len(hit)
     share, sizes, hits = hit.mean(), patients.sizes, patients.sums(hit)
-    alike = len(hit) ** 2 / (sizes**2).sum()  # the size if each patient's cases were copies of one
+    alike = patients.effective  # the size if each patient's cases were copies of one
     most = len(hit) / np.gcd.reduce(np.concatenate([sizes, hits]).astype(int))  # copied rows add nothing
     variance = ((hits - share * sizes) ** 2).sum() / len(hit) ** 2
     size = min(share * (1 - share) / variance, most) if variance > 1e-15 else alike
@@ -40,7 +40,7 @@ def mean(values: np.ndarray, patients: Patients, least: float = 0, most: float =
     """A percentile interval widened by 2 / patients, for the rare outcomes that a sample may not hold."""
     sums, sizes = patients.sums(values), patients.sizes
     (estimate,) = patients.percentiles(lambda weights: weights @ sums / (weights @ sizes))
-    margin = 2 / patients.count
+    margin = 2 / patients.effective
     return estimate.spanning(estimate.low - margin, estimate.high + margin).within(least, most)
 
 

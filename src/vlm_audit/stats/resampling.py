@@ -37,6 +37,11 @@ class Patients:
         return np.bincount(self.codes, minlength=self.count).astype(float)
 
     @property
+    def effective(self) -> float:
+        """The count of equal patients that these are worth, when a few of them hold most of the cases."""
+        return float(len(self.codes) ** 2 / (self.sizes**2).sum())
+
+    @property
     def clustered(self) -> bool:
         return self.count < len(self.codes)
 

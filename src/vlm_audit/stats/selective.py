@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from vlm_audit.stats.estimate import Estimate
-from vlm_audit.stats.rates import wilson
+from vlm_audit.stats.rates import Z, wilson
 from vlm_audit.stats.resampling import Patients
 
 _SLACK = 1e-12
@@ -48,14 +48,19 @@ class Sweep:
             erred = erred + scale * (weights @ errors).cumsum(axis=1)
         return accepted, erred
 
-    def coverage(self, budgets: Sequence[float]) -> list[Estimate]:
-        """The most cases that any threshold accepts within each error budget. Each resample chooses anew."""
-        return best_coverage([self], budgets)
-
     def largest(self, weights: np.ndarray, budgets: Sequence[float]) -> np.ndarray:
         accepted, erred = self.curve(weights)
         # Multiplying keeps the NaN of a resample that misses a class.
         return np.stack([(accepted * (erred <= (b + _SLACK) * accepted)).max(axis=1) for b in budgets], axis=1)
+
+    def assured(self, budget: float) -> float:
+        """The most cases accepted with the upper bound of their error, not just its estimate, within budget."""
+        accepted, erred = (row[0] for row in self.curve(np.ones((1, self.patients.count))))
+        weights = sum(share * sizes / sizes.sum() for share, sizes, *_ in self._classes)
+        size = accepted / np.sum(np.square(weights))
+        # Wilson's upper bound is within the budget exactly when the score test rejects the budget.
+        sure = (budget * accepted - erred) * np.sqrt(size) >= Z * accepted * np.sqrt(budget * (1 - budget))
+        return float(accepted[sure].max(initial=0))
 
     def areas(self) -> list[Estimate]:
         """AURC and AUGRC, by trapezoids. Risk starts flat, and generalised risk at 0."""
@@ -68,15 +73,23 @@ class Sweep:
             risk = np.concatenate([first, np.where(accepted > 0, risk, first)], axis=1)
             return np.stack([np.trapezoid(risk, x), np.trapezoid(np.pad(erred, ((0, 0), (1, 0))), x)], axis=1)
 
-        margin = 2 / self.patients.count  # as for a mean: a sample may hold none of a rare kind of error
+        margin = 2 / self.patients.effective  # as for a mean: a sample may hold none of a rare kind of error
         return [e.spanning(e.low - margin, e.high + margin).within(0, 1) for e in self.patients.percentiles(both)]
 
 
 def best_coverage(sweeps: Sequence[Sweep], budgets: Sequence[float]) -> list[Estimate]:
+    """The most cases that any threshold accepts within each error budget.
+
+    Each resample chooses its threshold anew, and so is as optimistic as the estimate. The interval
+    therefore reaches down to what is assured. It also holds Wilson's, since resamples collapse at 0 and 1.
+    """
     patients = sweeps[0].patients
     estimates = patients.percentiles(lambda w: np.max([sweep.largest(w, budgets) for sweep in sweeps], axis=0))
-    # Resamples collapse at a coverage of 0 or 1.
-    return [e.spanning(*wilson(min(e.value, 1), patients.count)).within(0, 1) for e in estimates]
+    results = []
+    for budget, estimate in zip(budgets, estimates, strict=True):
+        low, high = wilson(min(estimate.value, 1), patients.effective)
+        results.append(estimate.spanning(min(low, max(s.assured(budget) for s in sweeps)), high).within(0, 1))
+    return results
 
 
 def answer_only_coverage(

@@ -15,8 +15,8 @@ from vlm_audit.pipelines.confidence.answers import Reading, read_answer
 from vlm_audit.pipelines.confidence.signals import consistency_signal, token_signal
 from vlm_audit.pipelines.confidence.stated import read_confidence
 from vlm_audit.schemas import ANSWERS, REPORTED_BY
-from vlm_audit.sources.imports import Import
-from vlm_audit.sources.predictions import read_predictions
+from vlm_audit.sources.imports.read import read_predictions
+from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import Task
 
 _VIEW = ["model", "task", "case_id", "view"]

@@ -9,7 +9,7 @@ from vlm_audit import schemas
 from vlm_audit.analysis.slices import Row, Slice, audits
 from vlm_audit.stats.estimate import blank
 from vlm_audit.stats.rates import proportion
-from vlm_audit.stats.selective import Sweep, answer_only_coverage
+from vlm_audit.stats.selective import Sweep, answer_only_coverage, best_coverage
 from vlm_audit.study import Deferral, Resampling
 
 IN_SAMPLE = "chosen in sample, so optimistic for new patients"
@@ -45,7 +45,7 @@ def _without_confidence(answers: Slice, budgets: list[float]) -> Iterator[Row]:
 def _with_confidence(signal: Slice, budgets: list[float]) -> Iterator[Row]:
     notes = signal.scored.notes
     sweep = Sweep(signal.confidence, ~signal.correct, signal.patients)
-    for budget, estimate in zip(budgets, sweep.coverage(budgets), strict=True):
+    for budget, estimate in zip(budgets, best_coverage([sweep], budgets), strict=True):
         yield signal.row("coverage", estimate.noting(IN_SAMPLE, *notes), budget)
     reach = "" if len(signal.scored) == len(signal) else "the curve stops short of full coverage, which lowers the area"
     for metric, estimate in zip(("aurc", "augrc"), sweep.areas(), strict=True):
@@ -59,7 +59,7 @@ def _with_confidence(signal: Slice, budgets: list[float]) -> Iterator[Row]:
     else:
         classes = [(positive, prevalence), (~positive, 1 - prevalence)]
         sweep = Sweep(signal.confidence, ~signal.correct, signal.patients, classes)
-        reweighted = [estimate.noting(IN_SAMPLE, *notes) for estimate in sweep.coverage(budgets)]
+        reweighted = [estimate.noting(IN_SAMPLE, *notes) for estimate in best_coverage([sweep], budgets)]
     for budget, estimate in zip(budgets, reweighted, strict=True):
         yield signal.row("coverage", estimate, budget, prevalence)
 

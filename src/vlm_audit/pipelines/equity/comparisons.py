@@ -16,10 +16,12 @@ from vlm_audit.stats.resampling import FEW
 
 LEVEL = 0.05
 DRAWS_PER_COMPARISON = 200  # so that the smallest possible p survives the correction
-ANSWER_GAPS = ("sensitivity_gap", "specificity_gap", "answer_rate_gap")
+WITHIN_A_LABEL = ("sensitivity_gap", "specificity_gap")
+ANSWER_GAPS = (*WITHIN_A_LABEL, "answer_rate_gap")
 SIGNAL_GAPS = ("accuracy_gap", "overconfidence_gap")
 TOO_FEW_GROUPS = f"fewer than two groups have {FEW} patients"
 CASE_MIX = "explained by case mix: the gap goes when cases with the same label are compared"
+PERHAPS_CASE_MIX = "this sample cannot separate the gap from a difference in prevalence"
 
 
 @dataclass
@@ -75,7 +77,7 @@ def _basis(metric: str, cases: Slice) -> Slice:
 
 def _test(metric: str, cases: Slice, group: str, within_labels: bool = False) -> Gap:
     basis = _basis(metric, cases)
-    if metric in ("sensitivity_gap", "specificity_gap") and not cases.has_positive:
+    if metric in WITHIN_A_LABEL and not cases.has_positive:
         return Gap(*[blank(NO_POSITIVE)] * 2)
     if metric in SIGNAL_GAPS and not len(basis):
         return Gap(*[blank(cases.why_unscored)] * 2)
@@ -104,11 +106,11 @@ def _adjust(family: list[_Comparison]) -> None:
 
 def _rows(comparison: _Comparison) -> Iterator[Row]:
     metric, cases, (estimate, detectable) = comparison.metric, comparison.cases, comparison.result
-    if metric in SIGNAL_GAPS and comparison.p_adjusted <= LEVEL and cases.cases["label"].nunique() > 1:
+    if metric not in WITHIN_A_LABEL and comparison.p_adjusted <= LEVEL and cases.cases["label"].nunique() > 1:
         within = _test(metric, cases, comparison.groups[0], within_labels=True).estimate
-        # Losing significance is not enough: most of the gap must go too.
-        if within.p > LEVEL and abs(within.value) < abs(estimate.value) / 2:
-            estimate = estimate.noting(CASE_MIX)
+        if not within.p <= LEVEL:  # losing significance is not enough, since the second test may have no power
+            gone = abs(within.value) < abs(estimate.value) / 2 and not within.low <= estimate.value <= within.high
+            estimate = estimate.noting(CASE_MIX if gone else PERHAPS_CASE_MIX)
     mirrored = Estimate(0 - estimate.value, 0 - estimate.high, 0 - estimate.low, estimate.p, estimate.note)
     for group, shown in zip(comparison.groups, [estimate, mirrored], strict=False):
         side = replace(cases, group=group)

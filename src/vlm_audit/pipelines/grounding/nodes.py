@@ -45,13 +45,18 @@ def _agreement(audit: Audit, view: str) -> pd.Series:
     original = others["case_id"].map(cases.set_index("case_id")["answer"]).astype("str")
     same = (others["answer"] == original).groupby(others["case_id"]).all()
     complete = (others["answer"].notna() & original.notna()).groupby(others["case_id"]).all()
-    return cases["case_id"].map(same[complete]).astype("boolean")
+    # An import may simply have no row for a paraphrase that other cases of the question were asked.
+    asked = cases["case_id"].map(others["case_id"].value_counts())
+    in_full = asked == asked.groupby(cases["prompt_id"].fillna("")).transform("max")
+    return cases["case_id"].map(same[complete]).astype("boolean").where(in_full)
 
 
 def _why_none(audit: Audit, *views: str) -> str:
     names = {PARAPHRASE: "paraphrases", TEXT_ONLY: "text-only view", REVERSED: "view with reversed options"}
     if absent := [names[view] for view in views if not audit.other_views["view"].str.startswith(view).any()]:
         return "the predictions have no " + " and no ".join(absent)
+    if audit.answers.cases["answer"].isna().all() and len(audit.answers.answered):
+        return "the predictions say whether an answer is correct, but not what it was"
     return "no case has an answer in the original view and in the " + " and the ".join(names[view] for view in views)
 
 

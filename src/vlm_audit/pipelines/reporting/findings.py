@@ -1,10 +1,11 @@
 """The report's summary. Each sentence is chosen by a rule from the estimates."""
 
-from math import isnan
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from vlm_audit.analysis.slices import CONSTANT, in_order
+from vlm_audit.analysis.slices import CONSTANT, in_order, primary_signal
 from vlm_audit.pipelines.reporting.results import Results, known, number, spelled
+from vlm_audit.stats.resampling import FEW
 
 LEVEL = 0.05
 ECE_TOLERANCE = 0.10
@@ -26,24 +27,32 @@ class Finding(NamedTuple):
 
 def findings(results: dict[str, Results]) -> list[Finding]:
     calibration = results["calibration"]
-    primary = next((signal for signal in calibration.signals if known(calibration.one("ece", signal))), "")
-    return [
-        Finding("Is it accurate?", *_accuracy(calibration)),
-        Finding("Is it calibrated?", *_calibration(calibration, primary)),
-        Finding("Is it equitable?", *_equity(results["equity"], primary)),
-        Finding("Can it defer?", *_deferral(results["deferral"], primary)),
-        Finding("Does it use the image?", *_grounding(results["grounding"])),
-    ]
+    primary = primary_signal({signal: calibration.one("ece", signal).n for signal in calibration.signals})
+    questions = {
+        "Is it accurate?": lambda: _accuracy(calibration),
+        "Is it calibrated?": lambda: _calibration(calibration, primary),
+        "Is it equitable?": lambda: _equity(results["equity"], primary),
+        "Can it defer?": lambda: _deferral(results["deferral"], primary, calibration.one("detection_rate")),
+        "Does it use the image?": lambda: _grounding(results["grounding"], calibration.one("cases").n),
+    }
+    if (answers := calibration.one("accuracy")).patients < FEW:
+        reason = (
+            f"It answered {answers.n} of {calibration.one('cases').n} cases, and fewer than {FEW} patients is too few."
+        )
+        return [Finding(question, NOT_MEASURED, reason) for question in questions]
+    return [Finding(question, *answer()) for question, answer in questions.items()]
 
 
 def _unmeasured(row: Any) -> tuple[str, str]:
-    return NOT_MEASURED, f"{row.note[:1].upper()}{row.note[1:]}."
+    return NOT_MEASURED, _sentence(row.note)
+
+
+def _sentence(note: str) -> str:
+    return note and f"{note[0].upper()}{note[1:]}."
 
 
 def _accuracy(results: Results) -> tuple[str, str]:
     accuracy, balanced, rate = (results.one(m) for m in ("accuracy", "balanced_accuracy", "answer_rate"))
-    if not known(accuracy):
-        return _unmeasured(accuracy)
     answered = f"It answered {accuracy.n} of {rate.n} cases."
     if not known(balanced):
         return (
@@ -51,9 +60,7 @@ def _accuracy(results: Results) -> tuple[str, str]:
             f"Accuracy is {spelled(accuracy, '%')}. {answered}",
         )
     chance, commonest = (results.one("balanced_accuracy_floor").value, results.one("commonest_answer_rate").value)
-    if isnan(balanced.low):
-        headline = "Too few patients to compare it with chance."
-    elif balanced.low > chance:
+    if balanced.low > chance:
         headline = "Better than chance."
     else:
         headline = "Worse than chance." if balanced.high < chance else "Not distinguishable from chance."
@@ -85,62 +92,74 @@ def _equity(results: Results, signal: str) -> tuple[str, str]:
     gaps = results.find(metric=list(GAPS), signal=["", signal])
     if not (tested := [row for row in gaps if known(row)]):
         return _unmeasured((gaps or results.find())[0])
-    attributes = " or ".join(dict.fromkeys(row.attribute for row in tested))
+    untested = [f"{GAPS[row.metric]} by {row.attribute}" for row in gaps if not known(row)]
+    untested += [
+        f"the small group {row.attribute}: {row.group}" for row in results.find(metric="cases") if not known(row)
+    ]
     if found := [row for row in tested if row.p_adjusted <= LEVEL]:
         row = max(found, key=lambda row: (round(abs(row.value), 9), row.value))
-        return f"A gap was found by {' and '.join(dict.fromkeys(row.attribute for row in found))}.", (
-            f"The largest is in {GAPS[row.metric]}, for {row.attribute} {row.group} against the rest: "
-            f"{spelled(row, '+')}, adjusted p = {row.p_adjusted:.3f}."
-            + (" It is explained by case mix." if "case mix" in row.note else "")
+        headline = f"A gap was found by {_joined((row.attribute for row in found), ' and ')}."
+        evidence = (
+            f"The largest is in {GAPS[row.metric]}, for {row.attribute}: {row.group} against the rest, at "
+            f"{spelled(row, '+')} with adjusted p = {row.p_adjusted:.3f}. {_sentence(row.note)}"
         )
-    least, most = (number(pick(row.detectable_gap for row in tested)) for pick in (min, max))
-    evidence = (
-        "That is not evidence of fairness. The smallest gap that this sample would reliably show is "
-        f"{least} to {most}, depending on the measure."
-    )
-    if others := in_order(row.signal for row in results.find() if row.p_adjusted <= LEVEL):
-        evidence += f" A gap was found for other signals: {', '.join(others)}."
-    return f"No gap was found by {attributes}" + (
-        f" in the answers or the {signal} signal." if signal else "."
-    ), evidence
+    else:
+        row = max(tested, key=lambda row: max(-row.low, row.high))
+        scope = (
+            "in the comparisons that could be made"
+            if untested
+            else f"by {_joined((r.attribute for r in tested), ' or ')}"
+        )
+        headline = f"No gap was found {scope}."
+        evidence = (
+            "That is not evidence of fairness: the intervals allow a gap as large as "
+            f"{number(max(-row.low, row.high))}, in {GAPS[row.metric]} by {row.attribute}."
+        )
+        if others := in_order(row.signal for row in results.find() if row.p_adjusted <= LEVEL):
+            headline = f"No gap was found for the {signal} signal, but one was for {_joined(others, ' and ')}."
+    return headline, evidence + (f" Could not be tested: {_joined(untested, '; ')}." if untested else "")
 
 
-def _deferral(results: Results, signal: str) -> tuple[str, str]:
+def _joined(texts: Iterable[str], separator: str) -> str:
+    return separator.join(dict.fromkeys(texts))
+
+
+def _deferral(results: Results, signal: str, detection: Any) -> tuple[str, str]:
     if not signal:
         return NOT_MEASURED, "There is no confidence signal to set a threshold on."
-    budgets = results.distinct("at")
-    budget = min(budgets, key=lambda budget: abs(budget - 0.10))
-    row, baseline = results.one("coverage", signal, at=budget), results.one("answer_only_coverage", at=budget)
-    limit = f"{100 * budget:g}%"
+    budget = min(results.distinct("at"), key=lambda budget: abs(budget - 0.10))
+    own, baseline = results.one("coverage", signal, at=budget), results.one("answer_only_coverage", at=budget)
+    rows = [row for row in results.find(metric="coverage", signal=signal, at=budget) if known(row)]
+    row, limit = rows[-1], f"{100 * budget:g}%"  # the one at the declared prevalence, if there is one
+    where = "In this sample" if len(rows) == 1 else f"At the declared prevalence of {100 * row.prevalence:g}%"
     if row.value == 0:
-        headline = f"No threshold keeps its error within {limit}."
+        headline = f"{where}, no threshold on the {signal} signal keeps its error within {limit}."
     else:
-        headline = f"In this sample, it could answer {number(row.value, '%')} of cases within {limit} error."
+        headline = f"{where}, it could answer {number(row.value, '%')} of cases within {limit} error"
+        poor = known(detection) and detection.value < 0.5
+        headline += f", but it misses {number(1 - detection.value, '%')} of the positive cases." if poor else "."
     evidence = (
-        f"Coverage with the {signal} signal is {spelled(row, '%')}, and {number(baseline.value, '%')} with no "
-        "confidence at all. The threshold is chosen on these same cases, so it is no guarantee for new patients."
+        f"Coverage in this sample is {spelled(own, '%')} with the {signal} signal, and {number(baseline.value, '%')} "
+        "with no confidence at all. Thresholds are chosen on these same cases, so are no guarantee for new patients."
     )
-    for prevalence in results.distinct("prevalence"):
-        if known(deployed := results.one("coverage", signal, at=budget, prevalence=prevalence)):
-            evidence += f" At the declared prevalence of {100 * prevalence:g}%, coverage is {spelled(deployed, '%')}."
     return headline, evidence
 
 
-def _grounding(results: Results) -> tuple[str, str]:
+def _grounding(results: Results, cases: int) -> tuple[str, str]:
     reliance, dangerous, order = (results.one(m) for m in ("image_reliance_rate", "dangerous", "order_flip_rate"))
     if not known(reliance):
         return _unmeasured(reliance)
-    if reliance.value == 0:
-        headline, evidence = "Every answer is the one it gives with no image.", []
-    else:
-        headline = f"{number(1 - reliance.value, '%')} of its answers are the same with no image."
-        evidence = ["That the rest change does not show that the image was read correctly."]
+    if reliance.patients < FEW or reliance.n < cases / 2:
+        return NOT_MEASURED, f"Only {reliance.n} of {cases} cases have an answer both with and without the image."
+    headline = f"{number(1 - reliance.value, '%')} of its answers are the same with no image."
+    evidence = [f"Omitting the image changes {spelled(reliance, '%')} of {reliance.n} answers."]
+    if reliance.value:
+        evidence.append("A change does not show that the image was read correctly.")
     if known(dangerous):
-        lacking = int(results.one("count_no_quadrant").value)
         evidence.append(
-            f"Of {dangerous.n} cases{f' ({lacking} more lack an answer to some wording)' if lacking else ''}, "
-            f"{spelled(dangerous, '%')} are Dangerous: stable under rewording, and the same with no image. "
-            f"A perfect reader would score {number(results.one('dangerous_floor').value, '%')}."
+            f"Of the {dangerous.n} cases with an answer to every wording, {spelled(dangerous, '%')} are Dangerous: "
+            "stable under rewording, and the same with no image. A perfect reader would score "
+            f"{number(results.one('dangerous_floor').value, '%')}."
         )
     if known(order):
         evidence.append(f"Reversing the order of the options changes {number(order.value, '%')} of its answers.")

@@ -1,8 +1,8 @@
 import pytest
 
 from vlm_audit.errors import AuditError
-from vlm_audit.sources.imports import Import
-from vlm_audit.sources.predictions import read_predictions
+from vlm_audit.sources.imports.read import read_predictions
+from vlm_audit.sources.imports.settings import Import
 
 HEADER = "case_id,label,answer,confidence\n"
 
@@ -58,6 +58,12 @@ def test_answers_scored_elsewhere_keep_their_score(read):
     rows = read("case_id,answer,correct\n1,the left lung,1\n2,liver,FALSE\n3,,0\n")
     assert column(rows, "", "correct") == [True, False, "-"]
     assert column(rows, "", "answer") == ["the left lung", "liver", "-"]
+
+
+def test_one_label_in_several_spellings_is_one_class(read):
+    rows = read("case_id,label,answer\n1,yes,1\n2,1.0,TRUE\n3,yes,0\n4,false,no\n")
+    assert column(rows, "", "correct") == [True, True, False, True]
+    assert column(rows, "", "label") == ["yes", "yes", "yes", "false"]
 
 
 def test_na_is_not_a_patient(read):

@@ -1,0 +1,89 @@
+"""An import's labels and answers."""
+
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.errors import listing
+from vlm_audit.sources.imports.columns import Columns
+from vlm_audit.sources.tables import Table
+from vlm_audit.sources.values import NO_VALUE, canonical, match_option, spelling_key, truth, unify
+
+
+def options_of(columns: Columns, answer_roles: list[str]) -> list[str]:
+    """The values that labels and answers may take. A stray one must not pass as a class, or a wrong answer."""
+    spec = columns.spec
+    if spec.options:
+        return spec.options
+    labels = _distinct([], columns["label"])
+    if None not in map(truth, labels):  # yes, TRUE and 1 in one column
+        labels = list({truth(label): label for label in reversed(labels)}.values())
+    given = [columns[role][~is_unanswered(columns, role)] for role in answer_roles if role in columns]
+    many_questions = "question" in columns and columns["question"].nunique() > 1 and len(labels) > 2
+    if not spec.positive and (spec.open_answers or many_questions or len(labels) > schemas.MAX_OPTIONS):
+        return _distinct(labels, *given)
+    if len(labels) > 2:
+        _refuse_stray_label(columns, labels, _distinct([], *given))
+    if len(labels) == 1:  # the other class is then known only from `positive`, or from the answers
+        others = _distinct([], pd.Series([spec.positive or ""]), *given)
+        alike = [other for other in others if (truth(other) is None) == (truth(labels[0]) is None)]
+        return labels + [other for other in alike if match_option(other, labels) is None][:1]
+    return labels
+
+
+def _refuse_stray_label(columns: Columns, labels: list[str], answers: list[str]) -> None:
+    """A third label would count as a negative or, beside yes and no, as a class that is never got right."""
+    others = [label for label in labels if truth(label) is None]
+    never_given = set(others) - {match_option(answer, labels) for answer in answers}
+    if columns.spec.positive or (never_given and {True, False} <= set(map(truth, labels))):
+        rarest = columns["label"].map(canonical) == canonical(others[-1])
+        problem = f"is one of {len(labels)} labels ({listing(labels)}). If all are meant, list them under `options`."
+        columns.table.refuse(rarest, columns["label"], problem)
+
+
+def _distinct(known: list[str], *columns: pd.Series) -> list[str]:
+    """`known`, then the columns' other values, the commonest first."""
+    found = {spelling_key(value): value for value in known}
+    for values in columns:
+        counts = unify(values[values != ""]).value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        for value in counts.index:
+            found.setdefault(spelling_key(value), value)
+    return list(found.values())
+
+
+def as_options(table: Table, text: pd.Series, options: list[str], remedy: str) -> pd.Series:
+    exact = {canonical(option): option for option in options}
+    meanings = {value: exact.get(canonical(value)) or match_option(value, options) for value in text.dropna().unique()}
+    matched = text.map(meanings).astype("str")
+    table.refuse(text.notna() & matched.isna(), text, f"is not one of {listing(options)}. {remedy}")
+    return matched
+
+
+def given_answers(columns: Columns, role: str, options: list[str]) -> pd.Series:
+    remedy = "List it under `unanswered` or `options`, or set `open_answers: true`."
+    return as_options(columns.table, columns[role].mask(is_unanswered(columns, role)), options, remedy)
+
+
+def is_unanswered(columns: Columns, role: str) -> pd.Series:
+    return columns[role].map(canonical).isin(["", *map(canonical, columns.spec.unanswered)])
+
+
+def given_correctness(columns: Columns) -> pd.Series:
+    text = columns["correct"]
+    correct = text.map(truth).astype("boolean")
+    columns.table.refuse(correct.isna() & ~text.str.casefold().isin(NO_VALUE), text, "is not true or false.")
+    return correct
+
+
+def positive_of(columns: Columns, options: list[str]) -> str | None:
+    wanted = columns.spec.positive
+    positive = wanted and match_option(wanted, options)
+    if wanted and not positive:
+        columns.table.fail(f'`positive` is "{wanted}", but the labels are {listing(options)}.')
+    return positive
+
+
+def classified(columns: Columns, probability: pd.Series, options: list[str], positive: str | None) -> pd.Series:
+    if positive is None or len(options) != 2:
+        columns.table.fail("a probability needs `positive` and exactly two labels, which `options` can list.")
+    negative = next(option for option in options if option != positive)
+    return (probability >= 0.5).map({True: positive, False: negative}).mask(probability.isna())

@@ -1,0 +1,30 @@
+"""An imported table's columns, by their roles."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from vlm_audit.sources.imports.settings import Import
+from vlm_audit.sources.tables import Table, heading
+
+
+@dataclass
+class Columns:
+    table: Table
+    spec: Import
+
+    def __contains__(self, role: str) -> bool:
+        return self.table.has(self.spec.columns.get(role, role))
+
+    def __getitem__(self, role: str) -> pd.Series:
+        return self.table.text(self.spec.columns.get(role, role))
+
+    def signals(self) -> dict[str, str]:
+        """Each signal's column role."""
+        mapped = set(map(heading, self.spec.columns.values()))
+        roles = [*self.spec.columns, *(name for name in map(heading, self.table.header) if name not in mapped)]
+        named = {role.removeprefix("confidence_"): role for role in roles if role.startswith("confidence_")}
+        if "confidence" in self and "stated" in named:
+            self.table.fail("confidence and confidence_stated are the same signal. Rename one.")
+        plain = {"stated": "confidence", "probability": "probability"}
+        return {signal: role for signal, role in plain.items() if role in self} | named
