@@ -110,6 +110,19 @@ def test_no_headline_claims_more_than_was_measured(analyse):
     assert ("answer 100% of cases" in deferral, grounding) == (True, "Not measured.")
 
 
+@pytest.mark.parametrize(
+    ("rates", "expected"),
+    [
+        ((1, 0), "It gives every image the same answer."),
+        ((0.7, 0.3), "No sign that its answers follow what the image shows."),
+        ((1, 1), "50% of its answers are the same with no image."),
+    ],
+)
+def test_changing_the_answer_is_not_taken_for_reading_the_image(analyse, rates, expected):
+    seen = reader(*rates, case_id=range(400), view="original")
+    assert headlines(analyse(pd.concat([seen, seen.assign(view="text_only", answer=0)])))[4] == expected
+
+
 def test_equal_accuracy_does_not_hide_a_gap_in_sensitivity(analyse):
     tables = analyse(groups(a=reader(0.9, 0.55), b=reader(0.55, 0.9)), groups=["site"])
     a, b = (pick(tables["equity"], "sensitivity_gap", attribute="site", group=name) for name in "ab")

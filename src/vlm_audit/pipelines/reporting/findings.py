@@ -33,7 +33,7 @@ def findings(results: dict[str, Results]) -> list[Finding]:
         "Is it calibrated?": lambda: _calibration(calibration, primary),
         "Is it equitable?": lambda: _equity(results["equity"], primary),
         "Can it defer?": lambda: _deferral(results["deferral"], primary, calibration.one("detection_rate")),
-        "Does it use the image?": lambda: _grounding(results["grounding"], calibration.one("cases").n),
+        "Does it use the image?": lambda: _grounding(results["grounding"], calibration),
     }
     if (answers := calibration.one("accuracy")).patients < FEW:
         reason = (
@@ -65,7 +65,7 @@ def _accuracy(results: Results) -> tuple[str, str]:
     else:
         headline = "Worse than chance." if balanced.high < chance else "Not distinguishable from chance."
     evidence = f"Balanced accuracy is {spelled(balanced, '%')}, where guessing gives {number(chance, '%')}. {answered}"
-    if commonest >= 0.9:
+    if commonest >= 0.9 and not balanced.low > chance:
         evidence += f" {number(commonest, '%')} of its answers were the same one."
     return headline, evidence
 
@@ -145,13 +145,20 @@ def _deferral(results: Results, signal: str, detection: Any) -> tuple[str, str]:
     return headline, evidence
 
 
-def _grounding(results: Results, cases: int) -> tuple[str, str]:
+def _grounding(results: Results, calibration: Results) -> tuple[str, str]:
     reliance, dangerous, order = (results.one(m) for m in ("image_reliance_rate", "dangerous", "order_flip_rate"))
+    cases, balanced = calibration.one("cases").n, calibration.one("balanced_accuracy")
     if not known(reliance):
         return _unmeasured(reliance)
     if reliance.patients < FEW or reliance.n < cases / 2:
         return NOT_MEASURED, f"Only {reliance.n} of {cases} cases have an answer both with and without the image."
-    headline = f"{number(1 - reliance.value, '%')} of its answers are the same with no image."
+    # A model can change every answer when shown an image, and still not read it.
+    if known(balanced) and calibration.one("commonest_answer_rate").value == 1:
+        headline = "It gives every image the same answer."
+    elif known(balanced) and balanced.low <= calibration.one("balanced_accuracy_floor").value <= balanced.high:
+        headline = "No sign that its answers follow what the image shows."
+    else:
+        headline = f"{number(1 - reliance.value, '%')} of its answers are the same with no image."
     evidence = [f"Omitting the image changes {spelled(reliance, '%')} of {reliance.n} answers."]
     if reliance.value:
         evidence.append("A change does not show that the image was read correctly.")
