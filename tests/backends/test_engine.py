@@ -170,6 +170,17 @@ def test_pooled_states_equal_a_teacher_forced_replay(path, device):
         np.testing.assert_allclose(states[name], vector, atol=1e-4)
 
 
+def test_bfloat16_loads_and_stays_near_plain_transformers(tmp_path, device):
+    model, processor = tiny.qwen()
+    model.save_pretrained(tmp_path)
+    processor.save_pretrained(tmp_path)
+    replies = ask(TransformersBackend(str(tmp_path), device=device, precision="bfloat16", batch_size=4), mixed())
+    plain = type(model).from_pretrained(tmp_path, dtype="bfloat16").to(device)
+    for request in (request for request in mixed() if request.watch and not request.parent):
+        _, probabilities = reference.generate(plain, processor, replace(request, max_tokens=1))
+        assert np.exp(replies[request].tokens[0].logprob) == pytest.approx(probabilities.max().item(), rel=0.25)
+
+
 def test_a_batch_that_does_not_fit_is_halved():
     model, processor = tiny.qwen()
     expected = texts(ask(Engine(model, processor), mixed()))
