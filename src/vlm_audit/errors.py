@@ -1,6 +1,7 @@
 """The error that a user can fix, and the wording that its messages share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 
@@ -11,6 +12,15 @@ class AuditError(Exception):
 
 class IncompleteStoreError(AuditError):
     """Planned requests have no reply. The run's hook adds the command that asks for them."""
+
+
+@contextmanager
+def concerning(setting: str) -> Iterator[None]:
+    """Start any AuditError's message with the part of the study that it is about."""
+    try:
+        yield
+    except AuditError as error:
+        raise AuditError(f"{setting}: {error}") from error
 
 
 def listing(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:

@@ -132,9 +132,9 @@ FIGURES = _schema(
 def table(schema: DataFrameSchema, rows: pd.DataFrame | Iterable[Mapping[str, Any]] = ()) -> pd.DataFrame:
     """Rows as a table of the schema: its columns in order, with nulls for those not given."""
     frame = rows if isinstance(rows, pd.DataFrame) else pd.DataFrame(list(rows))
-    types = {name: str(column.dtype) for name, column in schema.columns.items() if not column.regex}
-    extra = sorted(name for name in frame.columns if name not in types)
-    return schema.validate(frame.reindex(columns=[*types, *extra]).reset_index(drop=True))
+    named = [name for name, column in schema.columns.items() if not column.regex]
+    extra = sorted(name for name in frame.columns if name not in named)
+    return schema.validate(frame.reindex(columns=[*named, *extra]).reset_index(drop=True))
 
 
 def stacked(schema: DataFrameSchema, frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -145,3 +145,8 @@ def stacked(schema: DataFrameSchema, frames: Iterable[pd.DataFrame]) -> pd.DataF
 def attributes(rows: pd.DataFrame) -> list[str]:
     """The attributes that these cases are grouped by."""
     return [name.removeprefix(GROUP) for name in rows if name.startswith(GROUP) and rows[name].notna().any()]
+
+
+def correctness(answer: pd.Series, label: pd.Series) -> pd.Series:
+    """The `correct` column: null where there is no answer, or no label."""
+    return (answer == label).astype("boolean").where(answer.notna() & label.notna())

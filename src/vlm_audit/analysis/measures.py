@@ -58,8 +58,8 @@ def _diagnostic_rates(cases: Slice) -> Iterator[Row]:
         ("ppv", "answer", True, "no answer was positive"),
         ("npv", "answer", False, "no answer was negative"),
     ):
-        side = cases.answered.where(cases.answered.is_positive(given) == positive)
-        yield side.rate(metric, side.is_positive("label") == side.is_positive("answer"), if_empty)
+        side = cases.answered_with(given, positive)
+        yield side.rate(metric, side.on_the_right_side, if_empty)
 
 
 def signal_measures(signal: Slice, bins: int) -> Iterator[Row]:

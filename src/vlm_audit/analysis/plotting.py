@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from vlm_audit import schemas
+from vlm_audit.analysis.slices import by_model_and_task
 from vlm_audit.files import digest
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -42,8 +43,8 @@ def figures(draw: Callable[..., Iterator[Drawn]], *tables: pd.DataFrame) -> pd.D
     """Call `draw` with each model and task's part of the tables."""
     rows = []
     with mpl.rc_context(_STYLE):  # type: ignore[arg-type]
-        for model, task in tables[0][schemas.REPORTED_BY].drop_duplicates().itertuples(index=False):
-            for drawn in draw(*(t[(t["model"] == model) & (t["task"] == task)] for t in tables)):
+        for model, task, own in by_model_and_task(*tables):
+            for drawn in draw(*own):
                 drawn.figure.suptitle(textwrap.fill(f"{model} on {task}", 60), x=0.01, ha="left", weight="bold")
                 files = {kind: _encoded(drawn.figure, kind) for kind in ("png", "pdf")}
                 name = _file_name(model, task, drawn.name)

@@ -51,6 +51,10 @@ class Slice:
         part = replace(part, withheld=0 < part.patients.count < FEW)
         return part.noting(f"small group: under {SMALL_GROUP} cases") if len(part) < SMALL_GROUP else part
 
+    def among(self, attribute: str, groups: list[str]) -> "Slice":
+        """The cases of these groups together, for a statistic across them."""
+        return replace(self.where(self.cases[GROUP + attribute].isin(groups)), attribute=attribute)
+
     def groups(self, attribute: str) -> list["Slice"]:
         values = self.cases[GROUP + attribute]
         return [self.part(attribute, group, values == group) for group in sorted(values.dropna().unique())]
@@ -92,6 +96,15 @@ class Slice:
 
     def is_positive(self, column: str) -> np.ndarray:
         return (self.cases[column] == self.cases["positive"]).to_numpy()
+
+    def answered_with(self, column: str, positive: bool) -> "Slice":
+        """The answered cases whose label, or answer, is on one side of `positive`."""
+        return self.answered.where(self.answered.is_positive(column) == positive)
+
+    @property
+    def on_the_right_side(self) -> np.ndarray:
+        """Whether the answer and the label agree on being positive, whichever option each is."""
+        return self.is_positive("label") == self.is_positive("answer")
 
     def row(self, metric: str, estimate: Estimate, at: float = nan, prevalence: float = nan) -> Row:
         if self.withheld:
@@ -145,3 +158,9 @@ def audits(predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[Audit]:
         }
         others = rows[~original & (rows["signal"] == ANSWERS)]
         yield Audit(slices[ANSWERS], {name: slices[name] for name in in_order(slices)}, others)
+
+
+def by_model_and_task(*tables: pd.DataFrame) -> Iterator[tuple[str, str, list[pd.DataFrame]]]:
+    """Each model and task of the first table, with its part of every table."""
+    for model, task in tables[0][REPORTED_BY].drop_duplicates().itertuples(index=False):
+        yield model, task, [table[(table["model"] == model) & (table["task"] == task)] for table in tables]

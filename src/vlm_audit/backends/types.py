@@ -46,6 +46,11 @@ class Request:
         decoding = [self.max_tokens, float(self.temperature), self.samples, self.seed]
         return digest(context, self.text, self.prefill, decoding, self.watch, self.states)
 
+    @property
+    def opening(self) -> tuple[Picture | None, str]:
+        """What comes before the question. Requests with the same opening share a prefix."""
+        return self.image, self.system
+
     def turns(self, said: "Mapping[Request, str]") -> list[tuple[str, str]]:
         """The (role, text) pairs so far. The image belongs before the first user turn's text."""
         if self.parent:
@@ -111,8 +116,8 @@ class Backend(Protocol):
 
 
 def by_image(requests: Iterable[Request]) -> list[list[Request]]:
-    """Requests that open with the same system prompt and image, in order of first appearance."""
+    """Requests with the same opening, in order of first appearance."""
     groups: dict[tuple[Picture | None, str], list[Request]] = {}
     for request in requests:
-        groups.setdefault((request.image, request.system), []).append(request)
+        groups.setdefault(request.opening, []).append(request)
     return list(groups.values())

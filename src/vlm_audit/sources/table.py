@@ -91,7 +91,8 @@ class TabularSource(Source):
         return values.map(meanings).astype("str")
 
     def _identify(self, table: Table) -> dict[str, pd.Series]:
-        given = {role: self.values(table, role) for role in ROLES if any(map(table.has, self._names(role)))}
+        roles = [role for role in ROLES if role != "label" and any(map(table.has, self._names(role)))]
+        given = {role: self.values(table, role) for role in roles}
         case_ids = given.get("case_id", given["image"])
         for column in (given["image"], case_ids):
             table.refuse(column == "", column, "is blank.")
@@ -102,8 +103,7 @@ class TabularSource(Source):
         if "population" in given:
             cases["population"] = unify(given["population"]).replace("", None)
         if "lesion_area" in given:
-            cases["lesion_area"] = table.numbers(given["lesion_area"], large=True)
-            table.refuse(cases["lesion_area"] < 0, given["lesion_area"], "is negative.")
+            cases["lesion_area"] = table.areas(given["lesion_area"])
         return cases
 
 

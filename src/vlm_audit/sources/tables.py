@@ -61,6 +61,11 @@ class Table:
         self.refuse(text.notna() & ~text.str.fullmatch(_NUMBER), text, f"is not a number. {remedy}")
         return text.str.replace(",", ".").astype("float64")
 
+    def areas(self, text: pd.Series) -> pd.Series:
+        areas = self.numbers(text, large=True)
+        self.refuse(areas < 0, text, "is negative.")
+        return areas
+
     def refuse(self, wrong: pd.Series, values: pd.Series, problem: str) -> None:
         """Stop at the first wrong row, if there is one."""
         if wrong.any():

@@ -33,7 +33,7 @@ def ece(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: i
     if patients.count < FEW:
         return without_interval(value)
     errors = patients.resampled(lambda w: np.abs(w @ residuals / (w @ sizes)[:, None] - gaps).sum(axis=1))
-    half = float(np.percentile(errors, 95)) + 2 / patients.effective
+    half = float(np.percentile(errors, 95)) + patients.margin
     return Estimate(value, value - half, value + half).within(0, 1)
 
 

@@ -18,6 +18,9 @@ class Estimate(NamedTuple):
         """With the interval stretched to hold another, if it has one."""
         return self if isnan(self.low) else self._replace(low=min(self.low, low), high=max(self.high, high))
 
+    def widened(self, margin: float) -> "Estimate":
+        return self._replace(low=self.low - margin, high=self.high + margin)
+
     def within(self, least: float, most: float) -> "Estimate":
         return self if isnan(self.low) else self._replace(low=max(self.low, least), high=min(self.high, most))
 

@@ -10,6 +10,7 @@ from vlm_audit.stats.calibration import bin_residuals
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.resampling import FEW, Patients
 
+LEVEL = 0.05  # a gap is found when its adjusted p is at most this
 MAX_DISTINCT = 20  # a signal with more values than this is cut into deciles
 ENOUGH_EXCEEDANCES = 100  # a p-value is then known to a tenth of itself, and drawing stops
 _NONE_SEEN = 3.69 / 1.96  # over n, the standard error that matches the exact interval for 0 of n
@@ -20,6 +21,10 @@ Null = Callable[[np.random.Generator, int], np.ndarray]
 class Gap(NamedTuple):
     estimate: Estimate
     detectable: Estimate  # the gap that would be found four times in five
+
+
+def untested(reason: str) -> Gap:
+    return Gap(blank(reason), blank(reason))
 
 
 def confidence_strata(confidence: np.ndarray) -> np.ndarray:
@@ -37,9 +42,10 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
 
     Each of the three ways to draw the null fails on some kind of data, so p is the largest of theirs.
     """
-    fewest = min(patients[member].count, patients[~member].count)
+    sides = patients[member], patients[~member]
+    fewest = min(side.count for side in sides)
     if fewest < FEW:
-        return Gap(*[blank(f"fewer than {FEW} patients on one side")] * 2)
+        return untested(f"fewer than {FEW} patients on one side")
     level = np.zeros(len(outcome), int) if strata is None else np.unique(strata, return_inverse=True)[1]
     # A fixed order, so that the permutations do not depend on the order of the rows.
     order = np.lexsort((member, outcome, patients.codes, level))
@@ -47,7 +53,7 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
     e, g = _centred(outcome, level), _centred(member, level)
     spread = g @ g
     if spread < 1e-9:
-        return Gap(*[blank("the groups' confidences do not overlap")] * 2)
+        return untested("the groups' confidences do not overlap")
     value = float(g @ e / spread)
 
     nulls = [_sign_flips(patients.sums(g * e) / spread), _within_strata(e / spread, member, level)]
@@ -59,7 +65,7 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
     pooled = np.sqrt(residual @ residual / max(len(e) - level.max() - 2, 1) / spread)
     clustered = np.sqrt((patients.sums(g * residual) ** 2).sum() * fewest / (fewest - 1)) / spread
     error = max(pooled, clustered)
-    least = _NONE_SEEN / min(patients[member].effective, patients[~member].effective)
+    least = _NONE_SEEN / min(side.effective for side in sides)
     half = max(stdtrit(fewest - 1, 0.975) * error, 1.96 * least)
     detectable = Estimate(2.8 * float(max(error, least)))
     return Gap(Estimate(value, value - half, value + half, p).within(min(value, -1), max(value, 1)), detectable)

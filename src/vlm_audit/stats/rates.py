@@ -37,11 +37,10 @@ def _effective_size(hit: np.ndarray, patients: Patients) -> float:
 
 
 def mean(values: np.ndarray, patients: Patients, least: float = 0, most: float = 1) -> Estimate:
-    """A percentile interval widened by 2 / patients, for the rare outcomes that a sample may not hold."""
+    """A percentile interval widened by the patients' margin."""
     sums, sizes = patients.sums(values), patients.sizes
     (estimate,) = patients.percentiles(lambda weights: weights @ sums / (weights @ sizes))
-    margin = 2 / patients.effective
-    return estimate.spanning(estimate.low - margin, estimate.high + margin).within(least, most)
+    return estimate.widened(patients.margin).within(least, most)
 
 
 def balanced_accuracy(correct: np.ndarray, label: np.ndarray, patients: Patients) -> Estimate:

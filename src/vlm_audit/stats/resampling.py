@@ -42,6 +42,11 @@ class Patients:
         return float(len(self.codes) ** 2 / (self.sizes**2).sum())
 
     @property
+    def margin(self) -> float:
+        """What an interval is widened by, for the rare outcomes that a sample may not hold."""
+        return 2 / self.effective
+
+    @property
     def clustered(self) -> bool:
         return self.count < len(self.codes)
 

@@ -26,9 +26,9 @@ class Sweep:
     ) -> None:
         eligible = ~np.isnan(score)
         self.patients = patients
-        self.thresholds = np.unique(score[eligible])[::-1]
-        level = np.where(eligible, np.searchsorted(-self.thresholds, -score), 0)
-        levels = max(len(self.thresholds), 1)
+        thresholds = np.unique(score[eligible])[::-1]
+        level = np.where(eligible, np.searchsorted(-thresholds, -score), 0)
+        levels = max(len(thresholds), 1)
         self._classes = [
             (
                 share,
@@ -73,8 +73,7 @@ class Sweep:
             risk = np.concatenate([first, np.where(accepted > 0, risk, first)], axis=1)
             return np.stack([np.trapezoid(risk, x), np.trapezoid(np.pad(erred, ((0, 0), (1, 0))), x)], axis=1)
 
-        margin = 2 / self.patients.effective  # as for a mean: a sample may hold none of a rare kind of error
-        return [e.spanning(e.low - margin, e.high + margin).within(0, 1) for e in self.patients.percentiles(both)]
+        return [area.widened(self.patients.margin).within(0, 1) for area in self.patients.percentiles(both)]
 
 
 def best_coverage(sweeps: Sequence[Sweep], budgets: Sequence[float]) -> list[Estimate]:

@@ -8,6 +8,7 @@ samples compute what they have in common once, and branching copies nothing.
 import inspect
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class Forest:
         self.model, self.chat, self.stops = model, chat, stops
         self.trees: list[_Tree] = []
         self.rows: dict[tuple[Picture | None, str], int] = {}
-        self.tails: dict[str, list[int]] = {}
+        self.ids = cache(chat.ids)
         # transformers renamed this argument between the versions that we support.
         renamed = "cache" in inspect.signature(model.base_model.forward).parameters
         self.cache_name = "cache" if renamed else "past_key_values"
@@ -73,16 +74,14 @@ class Forest:
         return self.hidden[row, [*range(len(self.trees[row].prefix)), *path]]
 
     def _row(self, draw: Draw) -> int:
-        return self.rows[draw.request.image, draw.request.system]
+        return self.rows[draw.request.opening]
 
     def _tail(self, draw: Draw) -> list[int]:
-        if draw.prompt not in self.tails:
-            self.tails[draw.prompt] = self.chat.ids(draw.prompt)
-        return self.tails[draw.prompt][self.trees[self._row(draw)].head :]
+        return self.ids(draw.prompt)[self.trees[self._row(draw)].head :]
 
     def _plant(self, draws: Sequence[Draw]) -> None:
         """Run each prefix by itself, then stack their caches so that later steps are batched."""
-        firsts = {(draw.request.image, draw.request.system): draw for draw in draws}
+        firsts = {draw.request.opening: draw for draw in draws}
         self.rows = {opening: row for row, opening in enumerate(firsts)}
         outputs = [self._prefix(draw) for draw in firsts.values()]
         width = max(len(tree.prefix) for tree in self.trees)
@@ -100,7 +99,7 @@ class Forest:
     def _prefix(self, draw: Draw) -> Any:
         image, body = draw.request.image, self.model.base_model
         inputs = self.chat.inputs(draw.prompt, image.load() if image else None)
-        full, short = inputs["input_ids"][0].tolist(), self.chat.ids(draw.prompt)
+        full, short = inputs["input_ids"][0].tolist(), self.ids(draw.prompt)
         head = short.index(self.model.config.image_token_id) + 1 if image else 1
         length = len(full) - len(short[head:])
         if full[length:] != short[head:]:

@@ -23,7 +23,7 @@ class Plain:
         try:
             for leader in draws:
                 if not leader.finish:
-                    self._lead(leader, [draw for draw in draws if _opening(draw) == _opening(leader)])
+                    self._lead(leader, [draw for draw in draws if _input_of(draw) == _input_of(leader)])
         finally:
             self.model.generation_config = shipped
 
@@ -43,7 +43,7 @@ class Plain:
         return self.model(**inputs, output_hidden_states=True).hidden_states[-1][0]
 
     def _inputs(self, draw: Draw) -> Any:
-        image, prompt = _opening(draw)
+        image, prompt = _input_of(draw)
         if (image, prompt) not in self.encoded:
             inputs = self.chat.inputs(prompt, image.load() if image else None)
             self.encoded[image, prompt] = inputs.to(self.model.device, self.model.dtype)
@@ -71,5 +71,5 @@ class Plain:
         )
 
 
-def _opening(draw: Draw) -> tuple[Picture | None, str]:
+def _input_of(draw: Draw) -> tuple[Picture | None, str]:
     return draw.request.image, draw.prompt

@@ -13,7 +13,7 @@ from string import ascii_uppercase
 from typing import NamedTuple
 
 from vlm_audit.backends.types import Completion
-from vlm_audit.pipelines.confidence.text import after_reasoning, last_sentence
+from vlm_audit.pipelines.confidence.text import after_reasoning, last_clause, last_sentence
 
 UNSURE = "unsure"
 
@@ -99,20 +99,18 @@ class _Mention:
 
     @property
     def is_answer(self) -> bool:
-        clause = re.split(r"\bbut\b|;", last_sentence(self.before))[-1]
         opens, declared = _OPENS.fullmatch(self.before), _DECLARES.search(self.before)
-        if _DOUBTFUL.search(clause) or _ALTERNATIVE.match(self.rest) or _DENIED.match(self.rest):
+        if _DOUBTFUL.search(last_clause(self.before)) or _ALTERNATIVE.match(self.rest) or _DENIED.match(self.rest):
             return False
         ends = _CLAUSE_END.match(self.after)
+        placed = opens or declared or self.is_alone or _CONCLUDES.search(self.before)
         if self.by_letter:  # "A dark lesion", "hepatitis B" and "Kerley B lines" are not answers
             if self.word.islower():
                 return bool((opens or declared) and ends)
-            placed = opens or declared or self.is_alone or _CONCLUDES.search(self.before)
             return bool(placed and (ends or _LETTER_GOES_ON.match(self.after) or self.is_alone))
         if self.word.lower() in ("yes", "no"):
             if opens and (refusal := _REFUSES.search(self.after)):  # "No, I cannot help with that"
                 return bool(ends and re.search(r"[.\n]|\bbut\b", self.after[: refusal.start()]))
-            placed = opens or declared or self.is_alone or _CONCLUDES.search(self.before)
             return bool(placed and (ends or ((opens or declared) and self._opens_plainly())))
         described = _DESCRIBES.search(self.before) and self._is_one_sentence() and not _REFUSES.search(self.before)
         return bool(declared or self.is_alone or (opens and ends) or (described and " but " not in self.after))

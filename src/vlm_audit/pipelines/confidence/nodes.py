@@ -40,8 +40,7 @@ def read_replies(
         views = groupby(planned.sort_values(_VIEW).itertuples(), lambda request: (request.case_id, request.view))
         rows = pd.DataFrame(row for _, requests in views for row in _view_rows(list(requests), replies, task))
         rows = rows.merge(cases.drop(columns=["image", "burned_in"]), on=["task", "case_id"], validate="m:1")
-        known = rows["answer"].notna() & rows["label"].notna()
-        rows["correct"] = (rows["answer"] == rows["label"]).astype("boolean").where(known)
+        rows["correct"] = schemas.correctness(rows["answer"], rows["label"])
         tables.append(
             schemas.table(
                 schemas.PREDICTIONS, rows.assign(positive=task.positive, deployment_prevalence=task.prevalence)

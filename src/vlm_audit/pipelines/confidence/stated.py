@@ -3,7 +3,7 @@
 import re
 
 from vlm_audit.backends.types import Completion
-from vlm_audit.pipelines.confidence.text import after_reasoning, last_sentence
+from vlm_audit.pipelines.confidence.text import after_reasoning, last_clause
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)"
 _TO = r"\s*(?:-|\u2013|\u2014|to|and|or)\s*"
@@ -42,7 +42,7 @@ def read_confidence(reply: Completion) -> float | None:
 def _is_confidence(text: str, match: re.Match[str]) -> bool:
     """The numbers in "I can't be 100% certain" and "3 cm" are not."""
     before, after = text[: match.start()], text[match.end() :]
-    if _DENIES.search(re.split(r"\bbut\b|;", last_sentence(before))[-1]):
+    if _DENIES.search(last_clause(before)):
         return False
     return bool(_SURE.match(after) or (_INTRODUCED.search(before) and not _COUNTS_SOMETHING.match(after)))
 

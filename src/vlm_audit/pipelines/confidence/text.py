@@ -19,3 +19,8 @@ def after_reasoning(text: str) -> str | None:
 
 def last_sentence(text: str) -> str:
     return re.split(r"[.!?]\s|\n", text)[-1]
+
+
+def last_clause(text: str) -> str:
+    """As far back as a negation reaches."""
+    return re.split(r"\bbut\b|;", last_sentence(text))[-1]

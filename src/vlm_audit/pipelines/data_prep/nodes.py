@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.errors import AuditError, listing
+from vlm_audit.errors import AuditError, concerning, listing
 from vlm_audit.pipelines.data_prep.subsets import draw_subset
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.finder import ImageFinder
@@ -21,10 +21,8 @@ def prepare_cases(tasks: dict[str, Task], seed: int) -> tuple[pd.DataFrame, pd.D
     """The cases, and the count of rows at each step from the source to them."""
     prepared, flow = [], []
     for name, task in tasks.items():
-        try:
+        with concerning(f"tasks.{name}"):
             cases, steps = _prepare(task, seed)
-        except AuditError as error:
-            raise AuditError(f"tasks.{name}: {error}") from error
         logger.info("%s: %d cases of %d patients", name, len(cases), cases["cluster"].nunique())
         prepared.append(cases.assign(task=name))
         flow += [{"task": name, "step": step, "cases": count} for step, count in steps.items() if count]

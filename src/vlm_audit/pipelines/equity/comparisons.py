@@ -10,11 +10,10 @@ import pandas as pd
 from vlm_audit.analysis.measures import NO_POSITIVE
 from vlm_audit.analysis.slices import Audit, Row, Slice
 from vlm_audit.schemas import ANSWERS, GROUP, MISSING, attributes
-from vlm_audit.stats.estimate import Estimate, blank
-from vlm_audit.stats.gaps import Gap, confidence_strata, gap
+from vlm_audit.stats.estimate import Estimate
+from vlm_audit.stats.gaps import LEVEL, Gap, confidence_strata, gap, untested
 from vlm_audit.stats.resampling import FEW
 
-LEVEL = 0.05
 DRAWS_PER_COMPARISON = 200  # so that the smallest possible p survives the correction
 WITHIN_A_LABEL = ("sensitivity_gap", "specificity_gap")
 ANSWER_GAPS = (*WITHIN_A_LABEL, "answer_rate_gap")
@@ -58,29 +57,26 @@ def compare_groups(audit: Audit) -> Iterator[Row]:
 
 def _compare(cases: Slice, metrics: tuple[str, ...], groups: dict[str, list[str]]) -> Iterator[_Comparison]:
     for attribute, names in groups.items():
-        compared = replace(cases.where(cases.cases[GROUP + attribute].isin(names)), attribute=attribute)
+        compared = cases.among(attribute, names)
         for metric in metrics:
             if len(names) < 2:
-                yield _Comparison(metric, compared, [""], Gap(*[blank(TOO_FEW_GROUPS)] * 2))
+                yield _Comparison(metric, compared, [""], untested(TOO_FEW_GROUPS))
                 continue
+            basis, reason = _basis(metric, compared)
             for sides in [names] if len(names) == 2 else [[name] for name in names]:
-                yield _Comparison(metric, _basis(metric, compared), sides, _test(metric, compared, sides[0]))
+                yield _Comparison(metric, basis, sides, untested(reason) if reason else _test(metric, basis, sides[0]))
 
 
-def _basis(metric: str, cases: Slice) -> Slice:
+def _basis(metric: str, cases: Slice) -> tuple[Slice, str]:
+    """The cases that a metric rests on, and the reason if it cannot be tested."""
     if metric in SIGNAL_GAPS:
-        return cases.scored
-    if metric == "answer_rate_gap":
-        return cases
-    return cases.answered.where(cases.answered.is_positive("label") == (metric == "sensitivity_gap"))
+        return cases.scored, "" if len(cases.scored) else cases.why_unscored
+    if metric in WITHIN_A_LABEL:
+        return cases.answered_with("label", metric == "sensitivity_gap"), "" if cases.has_positive else NO_POSITIVE
+    return cases, ""
 
 
-def _test(metric: str, cases: Slice, group: str, within_labels: bool = False) -> Gap:
-    basis = _basis(metric, cases)
-    if metric in WITHIN_A_LABEL and not cases.has_positive:
-        return Gap(*[blank(NO_POSITIVE)] * 2)
-    if metric in SIGNAL_GAPS and not len(basis):
-        return Gap(*[blank(cases.why_unscored)] * 2)
+def _test(metric: str, basis: Slice, group: str, within_labels: bool = False) -> Gap:
     strata = np.zeros(len(basis), int)
     if metric == "accuracy_gap":
         outcome, strata = basis.correct - basis.confidence, confidence_strata(basis.confidence)
@@ -89,7 +85,7 @@ def _test(metric: str, cases: Slice, group: str, within_labels: bool = False) ->
     elif metric == "answer_rate_gap":
         outcome = basis.cases["correct"].notna().to_numpy()
     else:
-        outcome = basis.is_positive("label") == basis.is_positive("answer")
+        outcome = basis.on_the_right_side
     if within_labels:
         strata = strata * len(basis) + pd.factorize(basis.cases["label"], sort=True)[0]
     return gap(outcome, (basis.cases[GROUP + basis.attribute] == group).to_numpy(), basis.patients, strata)

@@ -1,7 +1,6 @@
 """Calibration's measures for each group, and the gaps between groups."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import pandas as pd
 
@@ -36,12 +35,13 @@ def estimate_equity(
 
 
 def _spread(signal: Slice, attribute: str, bins: int) -> Iterator[Row]:
-    column, names = schemas.GROUP + attribute, comparable(signal.scored, attribute)
-    cases = replace(signal.scored.where(signal.scored.cases[column].isin(names)), attribute=attribute)
+    names = comparable(signal.scored, attribute)
+    cases = signal.scored.among(attribute, names)
     if len(names) < 2:
         reason = blank(TOO_FEW_GROUPS if len(signal.scored) else signal.why_unscored)
         spread = dict.fromkeys(("ece_gap", "ece_gap_floor", "ece_ratio"), reason)
     else:
-        spread = ece_spread(cases.confidence, cases.correct, cases.cases[column].to_numpy(str), cases.patients, bins)
+        groups = cases.cases[schemas.GROUP + attribute].to_numpy(str)
+        spread = ece_spread(cases.confidence, cases.correct, groups, cases.patients, bins)
     for metric, estimate in spread.items():
         yield cases.row(metric, estimate)

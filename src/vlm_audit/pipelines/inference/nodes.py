@@ -12,7 +12,7 @@ from vlm_audit.backends.hosts import host_of, is_loopback
 from vlm_audit.backends.local.backend import TransformersBackend
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.backends.types import Backend, Reply, Request
-from vlm_audit.errors import AuditError, IncompleteStoreError, listing
+from vlm_audit.errors import AuditError, IncompleteStoreError, concerning, listing
 from vlm_audit.pipelines.inference.plan import plan
 from vlm_audit.pipelines.inference.progress import progress
 from vlm_audit.study import Model, OpenAIModel, Protocol, Task
@@ -28,10 +28,8 @@ def plan_requests(
     """The manifest. It is written before any request is made, so that analysis can tell what is missing."""
     rows = []
     for name, model in models.items():
-        try:
+        with concerning(f"models.{name}"):
             identity = _backend(model).identity
-        except AuditError as error:
-            raise AuditError(f"models.{name}: {error}") from error
         rows += [
             {
                 "model": name,
@@ -70,11 +68,9 @@ def ask_models(
             raise AuditError(f"The weights or precision of {name} changed after planning. Run inference again.")
         job = _Job(name, backend, requests, store)
         if missing := job.missing():
-            try:
+            with concerning(f"models.{name}"):
                 _check_destination(model, cases, tasks, allow_hosts)
                 backend.check(missing)
-            except AuditError as error:
-                raise AuditError(f"models.{name}: {error}") from error
         jobs.append(job)
     for job in jobs:
         yield from _in_parts(job.replies())

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from vlm_audit.analysis.slices import CONSTANT, in_order, primary_signal
-from vlm_audit.pipelines.reporting.results import Results, known, number, spelled
+from vlm_audit.pipelines.reporting.results import Results, known, number, sentence, spelled
+from vlm_audit.stats.gaps import LEVEL
 from vlm_audit.stats.resampling import FEW
 
-LEVEL = 0.05
 ECE_TOLERANCE = 0.10
 NOT_MEASURED = "Not measured."
+QUESTIONS = ("Is it accurate?", "Is it calibrated?", "Is it equitable?", "Can it defer?", "Does it use the image?")
 GAPS = {
     "accuracy_gap": "accuracy at equal confidence",
     "overconfidence_gap": "overconfidence",
@@ -27,28 +28,24 @@ class Finding(NamedTuple):
 
 def findings(results: dict[str, Results]) -> list[Finding]:
     calibration = results["calibration"]
-    primary = primary_signal({signal: calibration.one("ece", signal).n for signal in calibration.signals})
-    questions = {
-        "Is it accurate?": lambda: _accuracy(calibration),
-        "Is it calibrated?": lambda: _calibration(calibration, primary),
-        "Is it equitable?": lambda: _equity(results["equity"], primary),
-        "Can it defer?": lambda: _deferral(results["deferral"], primary, calibration.one("detection_rate")),
-        "Does it use the image?": lambda: _grounding(results["grounding"], calibration),
-    }
     if (answers := calibration.one("accuracy")).patients < FEW:
         reason = (
             f"It answered {answers.n} of {calibration.one('cases').n} cases, and fewer than {FEW} patients is too few."
         )
-        return [Finding(question, NOT_MEASURED, reason) for question in questions]
-    return [Finding(question, *answer()) for question, answer in questions.items()]
+        return [Finding(question, NOT_MEASURED, reason) for question in QUESTIONS]
+    primary = primary_signal({signal: calibration.one("ece", signal).n for signal in calibration.signals})
+    replies = (
+        _accuracy(calibration),
+        _calibration(calibration, primary),
+        _equity(results["equity"], primary),
+        _deferral(results["deferral"], primary, calibration.one("detection_rate")),
+        _grounding(results["grounding"], calibration),
+    )
+    return [Finding(question, *reply) for question, reply in zip(QUESTIONS, replies, strict=True)]
 
 
 def _unmeasured(row: Any) -> tuple[str, str]:
-    return NOT_MEASURED, _sentence(row.note)
-
-
-def _sentence(note: str) -> str:
-    return note and f"{note[0].upper()}{note[1:]}."
+    return NOT_MEASURED, sentence(row.note)
 
 
 def _accuracy(results: Results) -> tuple[str, str]:
@@ -101,7 +98,7 @@ def _equity(results: Results, signal: str) -> tuple[str, str]:
         headline = f"A gap was found by {_joined((row.attribute for row in found), ' and ')}."
         evidence = (
             f"The largest is in {GAPS[row.metric]}, for {row.attribute}: {row.group} against the rest, at "
-            f"{spelled(row, '+')} with adjusted p = {row.p_adjusted:.3f}. {_sentence(row.note)}"
+            f"{spelled(row, '+')} with adjusted p = {row.p_adjusted:.3f}. {sentence(row.note)}"
         )
     else:
         row = max(tested, key=lambda row: max(-row.low, row.high))

@@ -7,9 +7,11 @@ from importlib.metadata import version
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vlm_audit.pipelines.reporting.findings import GAPS, LEVEL, findings
-from vlm_audit.pipelines.reporting.results import Results, interval, known, number
-from vlm_audit.schemas import REPORTED_BY, STATUSES
+from vlm_audit.analysis.slices import by_model_and_task
+from vlm_audit.pipelines.reporting.findings import GAPS, findings
+from vlm_audit.pipelines.reporting.results import Results, interval, known, number, sentence
+from vlm_audit.schemas import STATUSES
+from vlm_audit.stats.gaps import LEVEL
 from vlm_audit.study import Protocol, Resampling, Study, Task
 
 ANALYSES = ("calibration", "equity", "deferral", "grounding")
@@ -25,9 +27,9 @@ def write_report(
     **tables: pd.DataFrame,
 ) -> str:
     audits = []
-    for model, task in tables["calibration_estimates"][REPORTED_BY].drop_duplicates().itertuples(index=False):
-        own = {name: table[(table["model"] == model) & (table["task"] == task)] for name, table in tables.items()}
-        results = {name: Results(own[f"{name}_estimates"], own[f"{name}_figures"]) for name in ANALYSES}
+    estimates, figures = ([tables[f"{name}_{kind}"] for name in ANALYSES] for kind in ("estimates", "figures"))
+    for model, task, own in by_model_and_task(*estimates, *figures):
+        results = dict(zip(ANALYSES, map(Results, own[: len(estimates)], own[len(estimates) :]), strict=True))
         audits.append({"model": model, "task": task, "findings": findings(results), **results})
 
     pages = Environment(
@@ -37,7 +39,12 @@ def write_report(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    pages.filters |= {"number": number, "interval": interval, "base64": lambda png: base64.b64encode(png).decode()}
+    pages.filters |= {
+        "number": number,
+        "interval": interval,
+        "sentence": sentence,
+        "base64": lambda png: base64.b64encode(png).decode(),
+    }
     pages.tests["known"] = known
     pages.globals |= {"GAPS": GAPS, "LEVEL": LEVEL, "STATUSES": STATUSES}
     return pages.get_template("report.html").render(

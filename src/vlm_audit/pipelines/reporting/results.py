@@ -55,3 +55,7 @@ def interval(row: Any, form: str = "") -> str:
 
 def spelled(row: Any, form: str = "") -> str:
     return number(row.value, form) + ("" if isnan(row.low) else f" (95% interval {interval(row, form)})")
+
+
+def sentence(note: str) -> str:
+    return note and f"{note[0].upper()}{note[1:]}."

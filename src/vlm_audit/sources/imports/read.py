@@ -70,8 +70,7 @@ def _cases(columns: Columns) -> pd.DataFrame:
         if name.startswith(GROUP):
             rows[name] = rows[name].fillna(MISSING)
     if "lesion_area" in columns:
-        rows["lesion_area"] = table.numbers(columns["lesion_area"], large=True)
-        table.refuse(rows["lesion_area"] < 0, columns["lesion_area"], "is negative.")
+        rows["lesion_area"] = table.areas(columns["lesion_area"])
     if "question" in columns:
         rows["prompt_id"] = columns["question"].map(lambda question: digest(question)[:12])
     return rows.assign(deployment_prevalence=spec.prevalence)
@@ -105,7 +104,7 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         if "answer" in columns or len(given) != 1 or set(signals) - set(given):
             given[ANSWERS] = given_answers(columns, "answer", options)
         outcomes = {
-            signal: {"answer": answer, "correct": (answer == rows["label"]).astype("boolean").mask(answer.isna())}
+            signal: {"answer": answer, "correct": schemas.correctness(answer, rows["label"])}
             for signal, answer in given.items()
         }
         outcomes.setdefault(ANSWERS, next(iter(outcomes.values())))
@@ -114,10 +113,11 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
             remedy = "Remove the label column to use yours, or remove yours."
             table.refuse(differs, columns["correct"], f"is not what label and answer give. {remedy}")
     elif "correct" in columns and "probability" not in columns:
-        outcomes = {ANSWERS: {"correct": given_correctness(columns)}}
+        correct = given_correctness(columns)
+        outcomes = {ANSWERS: {"correct": correct}}
         if "answer" in columns:  # scored elsewhere, but the answers still tell whether a view changed them
             answer = unify(columns["answer"]).mask(is_unanswered(columns, "answer"))
-            outcomes[ANSWERS] = {"answer": answer, "correct": given_correctness(columns).mask(answer.isna())}
+            outcomes[ANSWERS] = {"answer": answer, "correct": correct.mask(answer.isna())}
     else:
         table.fail(
             "it needs the columns label and answer, label and probability, or correct. It has "
