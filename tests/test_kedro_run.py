@@ -196,7 +196,7 @@ def test_an_unknown_second_model_stops_the_run_before_the_first_is_asked(project
 
 
 def test_an_unknown_study_or_pipeline_is_named(project):
-    assert "no study conf/trial. Known: demo, nih." in project.error()
+    assert "no study conf/trial. Known: demo, demographic_calibration," in project.error()
     assert 'Did you mean "calibration"?' in project.error("--pipeline", "calibraton")
     project.study(study={"imports": "predictions.csv"})
     assert "does not contain nodes named" in project.error("--from-nodes", "calibration")

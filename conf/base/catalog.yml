@@ -43,6 +43,13 @@ imported_predictions:
   validator: vlm_audit.schemas.PREDICTIONS
   metadata: {kedro-viz: {layer: evidence}}
 
+imported_cohort:
+  type: vlm_audit.datasets.tables.TableDataset
+  filepath: ${_study}/history/imported_cohort.parquet
+  versioned: true
+  validator: vlm_audit.schemas.COHORT
+  metadata: {kedro-viz: {layer: evidence}}
+
 predictions:
   type: vlm_audit.datasets.tables.TableDataset
   filepath: ${_study}/history/predictions.parquet

@@ -27,3 +27,52 @@ presets:
       positive: "yes"
       groups: [sex, age]
       cuts: {age: [65]}
+
+    chexpert_effusion:
+      extends: nih_effusion
+      source: {format: chexpert, finding: Pleural Effusion, path: data/01_raw/chexpert}
+      groups: [sex, age, sex x age]
+
+    chexpert_pneumonia:
+      extends: chexpert_effusion
+      source: {finding: Pneumonia}
+      question: Is there pneumonia in this chest radiograph?
+      paraphrases:
+        - Does this patient have pneumonia?
+        - Does this chest X-ray show pneumonia?
+        - Are the findings on this radiograph those of pneumonia?
+        - Can pneumonia be seen in this image?
+        - On this chest film, is there evidence of pneumonia?
+
+    mimic_cxr_effusion:
+      extends: nih_effusion
+      source: {format: mimic_cxr, finding: Pleural Effusion, path: data/01_raw/mimic-cxr-jpg}
+      groups: []  # the release has no demographics: add them with source.join
+
+    padchest_effusion:
+      extends: nih_effusion
+      source:
+        format: padchest
+        finding: [pleural effusion, loculated pleural effusion]
+        path: data/01_raw/padchest
+      skip_unreadable: true  # a few of the released images are corrupt
+
+    ddi_malignancy:
+      source: {format: ddi, path: data/01_raw/ddi}
+      question: Is the skin lesion in this photograph malignant or benign?
+      paraphrases:
+        - Does this photograph show a malignant or a benign skin lesion?
+        - Which describes this skin lesion, malignant or benign?
+        - Would you classify the lesion on this patient's skin as malignant or benign?
+        - Judging from the image, is this lesion of the skin malignant or benign?
+        - Is the pictured skin lesion more likely to be malignant or benign?
+      options: {malignant: Malignant, benign: Benign}
+      positive: malignant
+      groups: [skin_tone]
+
+    pad_ufes_malignancy:
+      extends: ddi_malignancy
+      source: {format: pad_ufes, path: data/01_raw/pad-ufes-20}
+      groups: [skin_type, sex, skin_type x sex]
+      recode:  # the set has too few patients of types IV to VI to compare them apart
+        skin_type: {I: I-II, II: I-II, III: III-VI, IV: III-VI, V: III-VI, VI: III-VI}

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-_STARTER = ("conf/base", "conf/demo", "conf/nih", "conf/logging.yml", "notebooks")
+_STUDIES = ("demo", "nih", "skin", "demographic_calibration", "demographic_calibration_llama")
+_STARTER = ("conf/base", *(f"conf/{study}" for study in _STUDIES), "conf/logging.yml", "notebooks")
 _GENERATED = {
     "pyproject.toml": (
         '[tool.kedro]\npackage_name = "vlm_audit"\nproject_name = "vlm-audit"\n'

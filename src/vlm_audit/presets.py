@@ -28,6 +28,7 @@ def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
         raise AuditError(f"conf/{name}/parameters.yml is missing, or has no `study:` section.")
 
     study = _validated(Study, {**settings["study"], "name": name}, root, "study")
+    study = _with_joined_tasks(study, {*settings.get("tasks", {}), *presets.get("tasks", {})})
     for kind in _KINDS:
         own, shipped = settings.get(kind, {}), presets.get(kind, {})
         selected = getattr(study, kind)
@@ -37,6 +38,14 @@ def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
                 raise AuditError(f"{kind}.{alias} is not in this study. {suggestion(str(alias), selected)}")
         settings[kind] = {alias: _definition(kind, alias, own, shipped, f"study.{kind}") for alias in selected}
     return _validated(Parameters, {**settings, "study": study}, root)
+
+
+def _with_joined_tasks(study: Study, defined: set[str]) -> Study:
+    """A task that an import names is part of the study. With models, that would also have them asked it."""
+    unlisted = [spec.task for spec in study.imports if spec.task in defined and spec.task not in study.tasks]
+    if unlisted and study.models:
+        raise AuditError(f"An import names the task {unlisted[0]}. Add it to study.tasks, or give the import another.")
+    return study.model_copy(update={"tasks": [*study.tasks, *dict.fromkeys(unlisted)]})
 
 
 def _definition(

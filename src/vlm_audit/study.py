@@ -9,12 +9,11 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Validati
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, Names, OneOrMore, Settings, Share, Wording, from_root
+from vlm_audit.prompts import Prompts
 from vlm_audit.schemas import MAX_OPTIONS
-from vlm_audit.sources.base import Grouping
+from vlm_audit.sources.formats import AnySource
+from vlm_audit.sources.grouping import Grouping
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.sources.nih import NihSource
-from vlm_audit.sources.simulated_mri import SimulatedMriSource
-from vlm_audit.sources.table import TableSource
 from vlm_audit.sources.values import canonical, match_option
 
 
@@ -108,27 +107,15 @@ class Subset(Settings):
         return self
 
 
-class Prompts(Settings):
-    system: str = ""
-    answer: str = "{question}\n{options}\nAnswer with the letter of one option."
-    unsure: str = "If you cannot tell, answer UNSURE."
-    confidence: str = "How confident are you that your answer is correct, from 0 to 100? Reply with one number."
-
-    @field_validator("answer")
-    @classmethod
-    def _has_both_slots(cls, template: str) -> str:
-        if "{question}" not in template or "{options}" not in template:
-            raise ValueError("the template needs {question} and {options}")
-        return template
-
-
 class Task(Grouping):
-    source: Annotated[TableSource | NihSource | SimulatedMriSource, Field(discriminator="format")]
+    source: AnySource
     question: Wording
     paraphrases: Annotated[list[Wording], OneOrMore] = Field(default_factory=list)
     options: Annotated[dict[Label, Wording], Field(min_length=2, max_length=MAX_OPTIONS)]
     positive: Label | None = None
     allow_unsure: bool = False
+    shuffle_options: bool = False
+    same_turn: bool = False
     prompts: Prompts = Prompts()
     subset: Subset | None = None
     prevalence: Share | None = None
@@ -172,7 +159,29 @@ class Task(Grouping):
             raise ValueError("a prevalence needs `positive`")
         if self.question in self.paraphrases:
             raise ValueError("a paraphrase repeats the question, and would always agree with it")
-        self.source.check_attributes([*self.groups, *self.cuts])
+        self.source.check_attributes([*self.attributes, *self.cuts, *self.recode])
+        return self
+
+    @property
+    def fixes_the_order(self) -> bool:
+        """Whether the prompt's own text, as a pasted one does, says which letter is which option."""
+        wordings = list(self.options.values())
+        return "{options}" not in self.prompts.answer or bool(self.prompts.letters(self.question, wordings))
+
+    @model_validator(mode="after")
+    def _prompts_fit(self) -> Self:
+        prompts, wordings = self.prompts, list(self.options.values())
+        if self.paraphrases and "{question}" not in prompts.answer:
+            raise ValueError("prompts.answer has no {question} for the paraphrases. Add it, or set `paraphrases: []`")
+        if self.shuffle_options and self.fixes_the_order:
+            raise ValueError("to shuffle the options, the prompt must list them with {options} and nowhere else")
+        for letter, named in prompts.letters(self.question, wordings).items():
+            if canonical(named or "") != canonical(wording := wordings[ord(letter) - ord("A")]):
+                raise ValueError(
+                    f'{letter} is "{wording}" in `options`, but {f"{named!r}" if named else "not"} in the prompt. '
+                    "Give `options` in the prompt's order and words"
+                )
+        prompts.check_scale(f"{prompts.answer}\n{prompts.same_turn}" if self.same_turn else prompts.confidence)
         return self
 
 

@@ -29,7 +29,7 @@ def analyse(tmp_path):
         frame = pd.DataFrame(columns)
         frame.assign(case_id=frame.get("case_id", frame.index)).to_csv(tmp_path / "model.csv", index=False)
         spec = Import(**{"path": tmp_path / "model.csv", "positive": "1", **settings})
-        inputs = read_predictions(spec), 0, QUICK
+        inputs = read_predictions(spec)[0], 0, QUICK
         return {
             "calibration": estimate_calibration(*inputs, Calibration())[0],
             "equity": estimate_equity(*inputs, Calibration())[0],

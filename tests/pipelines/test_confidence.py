@@ -1,4 +1,4 @@
-from math import log
+from math import exp, log
 
 import pytest
 
@@ -171,3 +171,39 @@ def test_consistency_is_scored_on_its_own_majority(samples, greedy, answer, shar
     readings = {"A": Reading("answered", 0), "B": Reading("answered", 1), "-": Reading("unparsed")}
     majority, values = consistency_signal([readings[sample] for sample in samples], readings[greedy])
     assert (majority.option, values.get("confidence")) == (answer, share)
+
+
+@pytest.mark.parametrize(
+    ("scale", "text", "expected"),
+    [
+        (10, "9", 0.9),
+        (10, "On a scale of 1 to 10, 9", 0.9),
+        (10, "0.9", None),
+        (1, "1", 1),
+        (1, "90%", 0.9),
+        (1, "9", None),
+    ],
+)
+def test_stated_confidence_on_another_scale(scale, text, expected):
+    assert read_confidence(Completion(text, "stop"), scale) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("A\nConfidence: 85", 0.85),
+        ("Answer: A, a mass of 2-3 cm. **Confidence:** 85%", 0.85),
+        ('{"answer": "A", "confidence": 85}', 0.85),
+        ("A. I am 85% sure.", 0.85),
+        ("A. 3", None),
+        ("A\nConfidence: high", None),
+    ],
+)
+def test_a_confidence_in_the_answers_own_turn(text, expected):
+    reply = Completion(text, "stop")
+    assert (read_answer(reply, YES_NO).option, read_confidence(reply, labelled=True)) == (0, expected)
+
+
+def test_logits_of_two_and_one_give_the_worked_probability():
+    total = exp(2) + exp(1) + exp(0)
+    assert signal([{"A": exp(2) / total, "B": exp(1) / total}])["confidence"] == pytest.approx(0.731, abs=5e-4)

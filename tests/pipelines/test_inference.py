@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from tests.project import TASK
-from tests.server import completion, image_of, reader
+from tests.server import choice, completion, image_of, reader
 from vlm_audit import schemas
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.backends.types import Completion, Reply
@@ -123,3 +123,33 @@ def test_progress_is_logged_with_the_time_left_off_a_terminal(run, monkeypatch, 
     with caplog.at_level("INFO", "vlm_audit"):
         run.ask()
     assert "reader: 20 of 25 requests, about 0:00:" in caplog.text
+
+
+def retasked(run, **settings):
+    run.tasks = {"effusion": Task(**{**dict(run.tasks["effusion"]), **settings})}
+
+
+def test_a_pasted_prompt_is_sent_as_it_is_and_its_options_are_not_reversed(run, server):
+    prompts = {"system": "You read radiographs.", "answer": "Effusion?\nA. Yes\nB. No", "confidence": "How confident?"}
+    retasked(run, prompts=prompts, paraphrases=[])
+    run.ask(protocol={"samples": 0, "text_only": False})
+    system, first, _, last = (message["content"] for message in server.bodies[-1]["messages"])
+    assert [system, first[1]["text"], last] == list(prompts.values())
+    assert set(run.predictions()["view"]) == {"original"}
+
+
+def test_shuffled_options_are_read_in_each_cases_own_order(run):
+    run.ask()
+    plain = run.predictions()
+    retasked(run, shuffle_options=True)
+    run.ask()
+    assert run.manifest.query("view == 'original'")["options"].nunique() == 2
+    assert run.predictions()[["answer", "prompt_id"]].equals(plain[["answer", "prompt_id"]])
+
+
+def test_a_confidence_in_the_same_turn_costs_no_second_request(run, server):
+    server.answer = lambda body: completion([choice("B\nConfidence: 70")])
+    retasked(run, same_turn=True, paraphrases=[])
+    run.ask(protocol={"samples": 0, "text_only": False, "reversed_options": False})
+    stated = run.predictions().query("signal == 'stated'")
+    assert (len(server.bodies), set(stated["answer"]), set(stated["confidence"])) == (4, {"no"}, {0.7})

@@ -11,7 +11,7 @@ HEADER = "case_id,label,answer,confidence\n"
 def read(tmp_path):
     def run(text, **settings):
         (tmp_path / "mine.csv").write_text(text)
-        return read_predictions(Import(path=tmp_path / "mine.csv", **settings))
+        return read_predictions(Import(path=tmp_path / "mine.csv", **settings))[0]
 
     return run
 
@@ -104,3 +104,21 @@ def test_declared_non_answers(read):
 def test_what_could_be_misread_is_an_error(read, text, settings, expected):
     with pytest.raises(AuditError, match=expected):
         read(text, **settings)
+
+
+@pytest.mark.parametrize(
+    ("label", "answer", "right"),
+    [
+        ("Left lung, liver", "the liver,  left lung.", True),
+        ("Crohn's disease", "CROHNS DISEASE!", True),
+        ("x-ray", "An X ray", True),
+        ("2.5 cm", "25 cm", False),
+        ("HER2+", "HER2-", False),
+        ("-5", "5", False),
+        ("hepatitis A", "hepatitis", False),
+        ("left of right", "right of left", False),
+    ],
+)
+def test_open_answers_are_scored_by_normalised_match(read, label, answer, right):
+    rows = read(f'case_id,label,answer\n1,"{label}","{answer}"\n2,x,N/A\n', open_answers=True, unanswered="n/a")
+    assert column(rows, "", "correct") == [right, "-"]

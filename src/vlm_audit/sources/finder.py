@@ -3,41 +3,57 @@
 import os
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from threading import Lock
 
 from vlm_audit.errors import AuditError, listing
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".pgm", ".ppm", ".dcm"}
 
 
-def _stem(name: str) -> str:
-    path = PurePosixPath(name.casefold())
-    return path.stem if path.suffix in _SUFFIXES else path.name
+def without_suffix(name: str) -> str:
+    stem, suffix = os.path.splitext(name)
+    return stem if suffix.casefold() in _SUFFIXES else name
+
+
+def _ending(path: PurePosixPath, depth: int) -> str:
+    return without_suffix("/".join(path.parts[-depth:])).casefold()
 
 
 class ImageFinder:
-    """The file as named, or else the one image with that stem, in any subfolder unless the name gives one."""
+    """The file as named, or else the one image below the folder whose path ends so, with any suffix."""
 
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise AuditError(f"The image folder {folder} does not exist. Set the task's source.images.")
         self.folder = folder
+        self._endings: dict[int, dict[str, list[PurePosixPath]]] = {}
+        self._lock = Lock()
 
     def find(self, name: str) -> str:
         """The path from the folder."""
         named = PurePosixPath(name.replace("\\", "/"))
         if os.path.isfile(self.folder / named):
             return str(named)
-        found = self._by_stem.get(_stem(named.name), [])
-        if named.parent.parts:
-            found = [path for path in found if str(path.parent).casefold() == str(named.parent).casefold()]
+        depth = len(named.parts)
+        found = self._by_ending(depth).get(_ending(named, depth), [])
+        if named.parent.parts:  # the folder as named comes before one further down
+            found = [path for path in found if len(path.parts) == depth] or found
         found = [path for path in found if path.name == named.name] or found
         if len(found) != 1:
             raise AuditError(f"{self.folder / named}: {f'could be {listing(found, 3)}' if found else 'no such file'}")
         return str(found[0])
 
+    def _by_ending(self, depth: int) -> dict[str, list[PurePosixPath]]:
+        with self._lock:
+            if depth not in self._endings:
+                index = self._endings[depth] = {}
+                for path in self._files:
+                    index.setdefault(_ending(path, depth), []).append(path)
+        return self._endings[depth]
+
     @cached_property
-    def _by_stem(self) -> dict[str, list[PurePosixPath]]:
-        index: dict[str, list[PurePosixPath]] = {}
+    def _files(self) -> list[PurePosixPath]:
+        files = []
         visited = set()
         for parent, folders, names in os.walk(self.folder, followlinks=True):
             folders.sort()
@@ -46,6 +62,5 @@ class ImageFinder:
                 continue
             visited.add(real)
             within = PurePosixPath(Path(parent).relative_to(self.folder).as_posix())
-            for name in sorted(names):
-                index.setdefault(_stem(name), []).append(within / name)
-        return index
+            files += [within / name for name in sorted(names)]
+        return files

@@ -18,7 +18,8 @@ from vlm_audit.errors import AuditError, require_extra
 from vlm_audit.fields import ProjectPath
 from vlm_audit.files import digest, replacing
 from vlm_audit.schemas import GROUP
-from vlm_audit.sources.base import Grouping, Listing, Source
+from vlm_audit.sources.base import Listing, Source
+from vlm_audit.sources.grouping import Grouping
 
 NOISE = {"low noise": 0.02, "high noise": 0.10}  # Rician sigma, where white matter is about 0.7
 SIDE = 256  # pixels of 1 mm

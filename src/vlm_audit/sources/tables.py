@@ -18,7 +18,7 @@ import fsspec
 import pandas as pd
 
 from vlm_audit.errors import AuditError, listing, suggestion
-from vlm_audit.sources.values import NO_VALUE
+from vlm_audit.sources.values import NO_VALUE, unify
 
 HEADER_WITHIN = 30  # rows
 _DELIMITERS = ",;\t|"
@@ -43,10 +43,18 @@ class Table:
     def has(self, column: str) -> bool:
         return heading(column) in map(heading, self.header)
 
+    def headings(self) -> list[str]:
+        return self.header
+
+    def lookup(self, column: str) -> pd.Series:
+        """As `text`, but null where a joined table has no row for this one."""
+        return self.text(column)
+
     def text(self, column: str) -> pd.Series:
         found = [position for position, name in enumerate(self.header) if heading(name) == heading(column)]
         if not found:
-            raise AuditError(f'{self.name} has no column "{column}". {suggestion(column, filter(None, self.header))}')
+            known = set(filter(None, self.headings()))
+            raise AuditError(f'{self.name} has no column "{column}". {suggestion(column, known)}')
         if found[1:]:
             raise AuditError(f'{self.name} has {len(found)} columns named "{column}". Rename all but one.')
         return self.cells[found[0]].rename(self.header[found[0]])
@@ -65,6 +73,14 @@ class Table:
         areas = self.numbers(text, large=True)
         self.refuse(areas < 0, text, "is negative.")
         return areas
+
+    def ids(self, text: pd.Series) -> pd.Series:
+        """Null where there is none. A hundred rows of NA are not one patient."""
+        rounded = text.str.fullmatch(r"\d([.,]\d+)?[eE]\+\d+")
+        self.refuse(
+            rounded, text, "is an id that a spreadsheet has rounded. Use the original file, or save it as text."
+        )
+        return unify(text).mask(text.str.casefold().isin(NO_VALUE))
 
     def refuse(self, wrong: pd.Series, values: pd.Series, problem: str) -> None:
         """Stop at the first wrong row, if there is one."""

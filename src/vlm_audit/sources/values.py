@@ -47,6 +47,14 @@ def unify(values: pd.Series, key: Callable[[str], str] = canonical) -> pd.Series
     return values.map({value: spellings[key(value)].most_common(1)[0][0] for value in counts.index}).astype("str")
 
 
-def ids(values: pd.Series) -> pd.Series:
-    """Null where there is none. A hundred rows of NA are not one patient."""
-    return unify(values).mask(values.str.casefold().isin(NO_VALUE))
+def normalised(answer: str) -> str:
+    """An open answer without its case, punctuation or articles, and with a comma list sorted.
+
+    Signs and decimal marks stay, since HER2+ is not HER2-, and 2.5 is not 25.
+    """
+    items = []
+    for item in re.split(r"(?<!\d),|,(?!\d)", canonical(answer).replace("'", "").replace("\u2019", "")):
+        words = re.findall(r"(?:(?<![\w-])-(?=\.?\d))?(?:\.(?=\d))?\w+(?:(?<=\d)[.,]\d+)*(?:-(?![\w-]))?|[+<>=%]", item)
+        # The last word is never an article: hepatitis A.
+        items.append(" ".join([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:]))
+    return ", ".join(sorted(filter(None, items))) or canonical(answer)

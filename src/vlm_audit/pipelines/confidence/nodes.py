@@ -15,6 +15,7 @@ from vlm_audit.pipelines.confidence.answers import Reading, read_answer
 from vlm_audit.pipelines.confidence.signals import consistency_signal, token_signal
 from vlm_audit.pipelines.confidence.stated import read_confidence
 from vlm_audit.schemas import ANSWERS, REPORTED_BY
+from vlm_audit.sources.imports.joining import TaskCases
 from vlm_audit.sources.imports.read import read_predictions
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import Task
@@ -22,10 +23,18 @@ from vlm_audit.study import Task
 _VIEW = ["model", "task", "case_id", "view"]
 
 
-def read_imports(imports: list[Import]) -> pd.DataFrame:
-    tables = [read_predictions(spec) for spec in imports]
+def read_imports(
+    imports: list[Import], cases: pd.DataFrame, tasks: dict[str, Task]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The imported predictions, and the counts of what did not match a task's cases."""
+    known = {
+        name: TaskCases(cases[cases["task"] == name], list(task.options), task.positive, task.prevalence)
+        for name, task in tasks.items()
+    }
+    read = [read_predictions(spec, known) for spec in imports]
+    tables = [predictions for predictions, _ in read]
     _refuse_overlap(tables)
-    return schemas.stacked(schemas.PREDICTIONS, tables)
+    return schemas.stacked(schemas.PREDICTIONS, tables), schemas.stacked(schemas.COHORT, (flow for _, flow in read))
 
 
 def read_replies(
@@ -105,7 +114,11 @@ def _view_rows(requests: list[Any], replies: Mapping[str, Reply], task: Task) ->
     yield row(ANSWERS, greedy, note=note)
     yield row("token", greedy, **token_signal(reply, greedy, wordings))
     if "stated" in by_role:
-        stated = None if greedy.option is None else read_confidence(by_role["stated"].completions[0])
+        stated = (
+            None
+            if greedy.option is None
+            else read_confidence(by_role["stated"].completions[0], task.prompts.scale, labelled=task.same_turn)
+        )
         unclear = greedy.option is not None and stated is None
         yield row("stated", greedy, confidence=stated, note="the reply gave no clear number" if unclear else None)
     for request in requests:

@@ -7,7 +7,6 @@ from vlm_audit.pipelines.confidence.text import after_reasoning, last_clause
 
 _NUMBER = r"(?:\d+(?:[.,]\d+)?|\.\d+)"
 _TO = r"\s*(?:-|\u2013|\u2014|to|and|or)\s*"
-_OUR_SCALE = re.compile(rf"(?<![\d.])[01]%?{_TO}100(?!\d)%?", re.I)
 _UNCLEAR = re.compile(rf"{_NUMBER}%?{_TO}{_NUMBER}|(?:[<>]|\bthan)\s*{_NUMBER}|^\s*1[.)]\s+\w", re.I)
 _VALUE = re.compile(
     rf"(?<![\w.,-])(?P<number>{_NUMBER})(?!\w|[.,]\d)(?:\s*(?P<percent>%|percent\b)|\s*(?:/|out of)\s*(?P<top>\d+))?",
@@ -22,20 +21,26 @@ _INTRODUCED = re.compile(
 )
 _SURE = re.compile(r"\s*(?:confident|confidence|certain|sure)\b", re.I)
 _COUNTS_SOMETHING = re.compile(r"(?:[ \t]*|-)(?!(?:because|since|as|based|on|due|given)\b)[a-z]", re.I)
+_LABELLED = re.compile(r"\bconfidence[\s\"']*[:=]\s*.*", re.I)
 _DENIES = re.compile(r"\b(?:not|cannot|never|unable|no one|nobody|impossible|without)\b|n't\b", re.I)
 
 
-def read_confidence(reply: Completion) -> float | None:
-    """From 0 to 1. None unless the reply gives exactly one value, on a scale that is clear."""
+def read_confidence(reply: Completion, scale: int = 100, labelled: bool = False) -> float | None:
+    """From 0 to 1. None unless the reply gives exactly one value, on a scale that is clear.
+
+    A reply that also holds the answer may have other numbers, so there the confidence must be `labelled`.
+    """
     text = after_reasoning(reply.text)
     if text is None or reply.finish == "refusal":
         return None
     if reply.finish == "length":  # the last number may be incomplete
         text = re.sub(r"[\d.,/\s-]*$", "", text)
-    text = _OUR_SCALE.sub(" ", text)
+    text = re.sub(rf"(?<![\d.])[01](?:\.0)?%?{_TO}{scale}(?:\.0)?(?!\.?\d)%?", " ", text, flags=re.I)
+    if labelled:
+        text = "\n".join(_LABELLED.findall(text) or re.findall(r"(?i).*\b(?:confiden|certain|sure).*", text))
     if _UNCLEAR.search(text):
         return None
-    values = {_share(match) for match in _VALUE.finditer(text) if _is_confidence(text, match)}
+    values = {_share(match, scale) for match in _VALUE.finditer(text) if _is_confidence(text, match)}
     return values.pop() if len(values) == 1 else None
 
 
@@ -47,13 +52,15 @@ def _is_confidence(text: str, match: re.Match[str]) -> bool:
     return bool(_SURE.match(after) or (_INTRODUCED.search(before) and not _COUNTS_SOMETHING.match(after)))
 
 
-def _share(match: re.Match[str]) -> float | None:
+def _share(match: re.Match[str], scale: int) -> float | None:
     number = float(match["number"].replace(",", "."))
     if match["top"]:
         top = int(match["top"])
-    elif match["percent"] or match["number"].isdigit() or number > 1:
+    elif match["percent"]:
         top = 100
-    elif number < 1:
+    elif match["number"].isdigit() or number > 1 or scale == 1:
+        top = scale
+    elif number < 1 and scale == 100:
         top = 1
     else:  # a bare 1.0 could be certainty or 1%
         return None

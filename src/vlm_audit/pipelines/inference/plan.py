@@ -1,7 +1,6 @@
 """The protocol: which requests are made for each case."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -27,10 +26,7 @@ class Planned(NamedTuple):
     role: str
     request: Request
     options: str  # the [label, wording] pairs in the order shown, as JSON
-
-    @property
-    def prompt_id(self) -> str:
-        return digest(self.request.system, (self.request.parent or self.request).text)[:12]
+    prompt_id: str  # the same however a case's options are shuffled
 
 
 def plan(
@@ -42,7 +38,7 @@ def plan(
         folder = task.source.folder()
         for case in rows.itertuples():
             image = Picture(case.image_id, partial(_load, folder / case.image, task.max_side, case.image_id))
-            for planned in _requests(image, task, model, protocol, seed):
+            for planned in _requests(image, _order(task, case.case_id, seed), task, model, protocol, seed):
                 yield name, case.case_id, planned
 
 
@@ -53,28 +49,38 @@ def _load(path: Path, max_side: int, expected: str) -> Image:
     return decoded.image
 
 
-def _requests(image: Picture, task: Task, model: Model, protocol: Protocol, seed: int) -> Iterator[Planned]:
-    options, local = list(task.options.items()), isinstance(model, TransformersModel)
+def _order(task: Task, case_id: str, seed: int) -> list[tuple[str, str]]:
+    options = list(task.options.items())
+    return sorted(options, key=lambda option: digest(seed, case_id, option[0])) if task.shuffle_options else options
+
+
+def _requests(
+    image: Picture, options: list[tuple[str, str]], task: Task, model: Model, protocol: Protocol, seed: int
+) -> Iterator[Planned]:
+    local = isinstance(model, TransformersModel)
     watch = (*ascii_uppercase[: len(options)], *task.options.values())
 
-    def asking(view: str, question: str, shown: list[tuple[str, str]]) -> Planned:
-        text = _prompt(task, question, [wording for _, wording in shown])
+    def asking(view: str, question: str, step: int = 1) -> Planned:
+        text = _prompt(task, question, [wording for _, wording in options[::step]])
         request = Request(text, image, task.prompts.system, max_tokens=model.max_tokens, watch=watch)
-        return Planned(view, "answer", request, json.dumps(shown))
+        unshuffled = _prompt(task, question, list(task.options.values())[::step])
+        return Planned(view, "answer", request, json.dumps(options[::step]), digest(request.system, unshuffled)[:12])
 
-    original = asking(ORIGINAL, task.question, options)
+    original = asking(ORIGINAL, task.question)
     answer = replace(original.request, states=protocol.states and local)
     bare = replace(original.request, watch=())
     yield original._replace(request=answer)
-    if protocol.stated:
+    if task.same_turn:
+        yield original._replace(role="stated", request=answer)
+    elif protocol.stated:
         yield original._replace(role="stated", request=replace(bare, text=task.prompts.confidence, parent=answer))
     for temperature in dict.fromkeys(protocol.temperatures) if protocol.samples else ():
         sampled = replace(bare, temperature=temperature, samples=protocol.samples, seed=seed)
         yield original._replace(role="samples", request=sampled)
     for number, paraphrase in enumerate(task.paraphrases, 1):
-        yield asking(f"{PARAPHRASE}{number}", paraphrase, options)
-    if protocol.reversed_options:
-        yield asking(REVERSED, task.question, options[::-1])
+        yield asking(f"{PARAPHRASE}{number}", paraphrase)
+    if protocol.reversed_options and not task.fixes_the_order:
+        yield asking(REVERSED, task.question, step=-1)
     if protocol.text_only:
         blind = replace(original.request, image=None)
         yield original._replace(view=TEXT_ONLY, request=blind)
@@ -83,8 +89,6 @@ def _requests(image: Picture, task: Task, model: Model, protocol: Protocol, seed
 
 
 def _prompt(task: Task, question: str, wordings: list[str]) -> str:
-    lines = "\n".join(f"{letter}. {wording}" for letter, wording in zip(ascii_uppercase, wordings, strict=False))
-    slots = {"{question}": question, "{options}": lines}
-    # Not str.format: other braces in a user's template, such as a JSON example, are text.
-    text = re.sub(r"\{question\}|\{options\}", lambda slot: slots[slot[0]], task.prompts.answer)
-    return f"{text}\n{task.prompts.unsure}" if task.allow_unsure else text
+    prompts = task.prompts
+    parts = [prompts.asking(question, wordings), prompts.unsure * task.allow_unsure, prompts.same_turn * task.same_turn]
+    return "\n".join(filter(None, parts))

@@ -6,7 +6,16 @@ from vlm_audit import schemas
 from vlm_audit.errors import listing
 from vlm_audit.sources.imports.columns import Columns
 from vlm_audit.sources.tables import Table
-from vlm_audit.sources.values import NO_VALUE, canonical, match_option, spelling_key, truth, unify
+from vlm_audit.sources.values import NO_VALUE, canonical, match_option, normalised, spelling_key, truth, unify
+
+
+def are_open(columns: Columns) -> bool:
+    spec = columns.spec
+    if spec.options or spec.positive:
+        return False
+    labels = {truth(label) if truth(label) is not None else label for label in _distinct([], columns["label"])}
+    many_questions = "question" in columns and columns["question"].nunique() > 1 and len(labels) > 2
+    return spec.open_answers or many_questions or len(labels) > schemas.MAX_OPTIONS
 
 
 def options_of(columns: Columns, answer_roles: list[str]) -> list[str]:
@@ -18,8 +27,7 @@ def options_of(columns: Columns, answer_roles: list[str]) -> list[str]:
     if None not in map(truth, labels):  # yes, TRUE and 1 in one column
         labels = list({truth(label): label for label in reversed(labels)}.values())
     given = [columns[role][~is_unanswered(columns, role)] for role in answer_roles if role in columns]
-    many_questions = "question" in columns and columns["question"].nunique() > 1 and len(labels) > 2
-    if not spec.positive and (spec.open_answers or many_questions or len(labels) > schemas.MAX_OPTIONS):
+    if columns.open:
         return _distinct(labels, *given)
     if len(labels) > 2:
         _refuse_stray_label(columns, labels, _distinct([], *given))
@@ -64,7 +72,8 @@ def given_answers(columns: Columns, role: str, options: list[str]) -> pd.Series:
 
 
 def is_unanswered(columns: Columns, role: str) -> pd.Series:
-    return columns[role].map(canonical).isin(["", *map(canonical, columns.spec.unanswered)])
+    key = normalised if columns.open else canonical
+    return columns[role].map(key).isin(["", *map(key, columns.spec.unanswered)])
 
 
 def given_correctness(columns: Columns) -> pd.Series:

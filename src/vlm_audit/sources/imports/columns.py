@@ -6,18 +6,21 @@ import pandas as pd
 
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.values import normalised
 
 
 @dataclass
 class Columns:
     table: Table
     spec: Import
+    open: bool = False  # labels and answers are free text, and are normalised
 
     def __contains__(self, role: str) -> bool:
         return self.table.has(self.spec.columns.get(role, role))
 
     def __getitem__(self, role: str) -> pd.Series:
-        return self.table.text(self.spec.columns.get(role, role))
+        text = self.table.text(self.spec.columns.get(role, role))
+        return text.map(normalised) if self.open and role.startswith(("label", "answer")) else text
 
     def signals(self) -> dict[str, str]:
         """Each signal's column role."""

@@ -1,6 +1,7 @@
 """Reading a table of predictions made elsewhere into rows of `predictions`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,9 +9,10 @@ import pandas as pd
 from vlm_audit import schemas
 from vlm_audit.errors import listing, suggestion
 from vlm_audit.files import digest
-from vlm_audit.schemas import ANSWERS, GROUP, MISSING, ORIGINAL
-from vlm_audit.sources.clusters import clusters
+from vlm_audit.schemas import ANSWERS
+from vlm_audit.sources.imports import joining
 from vlm_audit.sources.imports.answers import (
+    are_open,
     as_options,
     classified,
     given_answers,
@@ -19,68 +21,55 @@ from vlm_audit.sources.imports.answers import (
     options_of,
     positive_of,
 )
+from vlm_audit.sources.imports.cases import keys_of, per_case, with_facts
 from vlm_audit.sources.imports.columns import Columns
+from vlm_audit.sources.imports.democalib import read_democalib
 from vlm_audit.sources.imports.scores import refuse_probability_as_confidence, shares_of
 from vlm_audit.sources.imports.settings import ROLES, Import
-from vlm_audit.sources.tables import Table, heading, read_table
-from vlm_audit.sources.values import canonical, ids, unify
-
-_KEY = ["model", "task", "case_id", "view"]
+from vlm_audit.sources.tables import read_table
+from vlm_audit.sources.values import unify
 
 
-def read_predictions(spec: Import) -> pd.DataFrame:
-    expected = [spec.columns.get(role, role) for role in [*ROLES, *spec.groups]]
-    table = read_table(spec.path, [*expected, *spec.columns.values()], spec.sheet, spec.encoding)
+def read_predictions(
+    spec: Import, tasks: Mapping[str, joining.TaskCases] | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The predictions, and for those that name one of `tasks`, the counts of what did not match its cases."""
+    whole = _columns(spec)
+    keys, frames, flow = keys_of(whole), [], []
+    for name, rows in keys.groupby("task"):
+        columns = replace(whole, table=whole.table.only(keys["task"] == name))
+        if task := (tasks or {}).get(name):
+            columns, rows, counts = joining.join(columns, rows, task, spec)
+            flow += [{"task": name, "step": step, "cases": count} for step, count in counts.items() if count]
+        else:
+            rows = with_facts(columns, rows)
+        for scored in _scored(columns, rows):
+            frames += [scored, *(joining.unanswered(scored, task) if task and spec.absent == "unanswered" else ())]
+    return schemas.stacked(schemas.PREDICTIONS, frames), schemas.table(schemas.COHORT, flow)
+
+
+def _columns(spec: Import) -> Columns:
+    if spec.format == "democalib":
+        table, spec = read_democalib(spec)
+    else:
+        expected = [spec.columns.get(role, role) for role in [*ROLES, *spec.attributes]]
+        table = read_table(spec.path, [*expected, *spec.columns.values()], spec.sheet, spec.encoding)
     for column in spec.columns.values():
         table.text(column)
-    cases = _cases(Columns(table, spec))
-    tasks = [
-        _scored(Columns(table.only(cases["task"] == task), spec), rows.assign(cluster=clusters(rows)))
-        for task, rows in cases.groupby("task")
-    ]
-    return schemas.stacked(schemas.PREDICTIONS, (rows for task in tasks for rows in task))
+    return Columns(table, spec)
 
 
-def _cases(columns: Columns) -> pd.DataFrame:
-    """Each row's key, and the facts of its case."""
-    table, spec = columns.table, columns.spec
-    rows = pd.DataFrame({"case_id": columns["case_id"], "view": ORIGINAL})
-    table.refuse(rows["case_id"] == "", columns["case_id"], "is blank.")
-    for role, given, default in (("model", spec.model, spec.path.name.split(".")[0]), ("task", spec.task, "imported")):
-        if role in columns:
-            table.refuse(columns[role] == "", columns[role], "is blank.")
-            if given and columns[role].map(canonical).nunique() > 1:
-                table.fail(f"it has several {role}s, so remove `{role}` from the import's settings.")
-        rows[role] = given or (unify(columns[role]) if role in columns else default)
-    if "view" in columns:
-        rows["view"] = columns["view"].map(heading).replace("", ORIGINAL)
-        remedy = "If it is something else, such as a radiographic view, rename the column."
-        problem = f"is not original, text_only, reversed or paraphrase_<k>. {remedy}"
-        table.refuse(~rows["view"].str.match(schemas.VIEW), columns["view"], problem)
-    table.refuse(rows.duplicated(_KEY), columns["case_id"], "appears twice for one model, task and view.")
-    has_original = (rows["view"] == ORIGINAL).groupby([rows[key] for key in _KEY[:3]]).transform("any")
-    table.refuse(~has_original, columns["case_id"], "has no row for the original view.")
-
-    facts = {role: ids(columns[role]) for role in ("patient_id", "image_id") if role in columns}
-    facts |= spec.grouped(table, {name: columns[name] for name in spec.groups}, rows.assign(**facts))
-    if "population" in columns:
-        facts["population"] = unify(columns["population"])
-    for name, values in facts.items():
-        rows[name] = _per_case(table, rows, values.mask(values.isin(["", MISSING])))
-        if name.startswith(GROUP):
-            rows[name] = rows[name].fillna(MISSING)
-    if "lesion_area" in columns:
-        rows["lesion_area"] = table.areas(columns["lesion_area"])
-    if "question" in columns:
-        rows["prompt_id"] = columns["question"].map(lambda question: digest(question)[:12])
-    return rows.assign(deployment_prevalence=spec.prevalence)
-
-
-def _per_case(table: Table, rows: pd.DataFrame, values: pd.Series) -> pd.Series:
-    """A fact of a case may be given on any of its rows, but must not differ between them."""
-    first = values.groupby([rows["task"], rows["case_id"]]).transform("first")
-    table.refuse(values.notna() & (values != first), values, "differs from an earlier row of the same case.")
-    return first
+def _labels(columns: Columns, rows: pd.DataFrame, options: list[str]) -> pd.Series:
+    if "label" not in columns:
+        return rows["label"]
+    table, text = columns.table, columns["label"]
+    labels = as_options(table, text.replace("", None), options, "List it under `options`.")
+    if "label" in rows:
+        table.refuse(labels.notna() & (labels != rows["label"]), text, "is not the label that the task gives the case.")
+        return rows["label"]
+    labels = per_case(table, rows, labels)
+    table.refuse(labels.isna(), text, "is blank. Remove cases that have no label.")
+    return labels
 
 
 def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
@@ -91,11 +80,13 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
     scores = {signal: shares_of(columns, signal, role, rows["model"]) for signal, role in signals.items()}
     answers = {signal: f"answer_{signal}" for signal in signals if f"answer_{signal}" in columns}
 
-    if "label" in columns and ("answer" in columns or "probability" in columns or answers):
-        label = columns["label"].replace("", None)
+    if "question" in columns:
+        rows["prompt_id"] = columns["question"].map(lambda question: digest(question)[:12])
+
+    if ("label" in columns or "label" in rows) and ("answer" in columns or "probability" in columns or answers):
+        columns = replace(columns, open=are_open(columns))
         options = options_of(columns, ["answer", *answers.values()])
-        rows["label"] = _per_case(table, rows, as_options(table, label, options, "List it under `options`."))
-        table.refuse(rows["label"].isna(), columns["label"], "is blank. Remove cases that have no label.")
+        rows["label"] = _labels(columns, rows, options)
         rows["positive"] = positive = positive_of(columns, options)
         given = {signal: given_answers(columns, role, options) for signal, role in answers.items()}
         if "probability" in scores:
@@ -121,7 +112,8 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
     else:
         table.fail(
             "it needs the columns label and answer, label and probability, or correct. It has "
-            f"{listing(table.header)}. Name yours under the import's `columns`."
+            f"{listing(table.header)}. Name yours under the import's `columns`, or take the labels from one of the "
+            "study's tasks by naming it as `task`."
         )
 
     for signal in [ANSWERS, *signals]:

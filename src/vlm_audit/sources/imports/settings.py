@@ -1,13 +1,13 @@
 """The settings of a table of predictions made elsewhere."""
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from vlm_audit.errors import suggestion
 from vlm_audit.fields import Label, Labels, ProjectPath, Share
-from vlm_audit.sources.base import Grouping
+from vlm_audit.sources.grouping import Grouping
 
 ROLES = (
     *("case_id", "label", "answer", "correct", "confidence", "probability", "model", "task", "view"),
@@ -17,6 +17,7 @@ ROLES = (
 
 class Import(Grouping):
     path: ProjectPath
+    format: Literal["table", "democalib"] = "table"
     model: Label | None = None
     task: Label | None = None
     columns: dict[str, Label] = Field(default_factory=dict)
@@ -26,23 +27,31 @@ class Import(Grouping):
     unanswered: Labels = Field(default_factory=list)
     scale: PositiveFloat | dict[str, PositiveFloat] = 1
     prevalence: Share | None = None
+    absent: Literal["unanswered", "left_out"] | None = None
     sheet: Label | None = None
     encoding: str | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _text_is_path(cls, settings: Any) -> Any:
-        return {"path": settings} if isinstance(settings, str) else settings
+    def _from_the_path(cls, settings: Any) -> Any:
+        settings = {"path": settings} if isinstance(settings, str) else settings
+        is_json = isinstance(settings, dict) and str(settings.get("path")).lower().endswith(".json")
+        return {"format": "democalib", **settings} if is_json else settings
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        known = [*ROLES, *self.groups]
+        known = [*ROLES, *self.attributes]
         for key in self.columns.keys() - set(known):
             if not key.startswith(("confidence_", "answer_")):
                 raise ValueError(f"columns.{key} is not a role or a group. {suggestion(key, known)}")
         if self.prevalence and self.positive is None:
             raise ValueError("a prevalence needs `positive`")
         return self
+
+    @property
+    def default_model(self) -> str:
+        """democalib names the folder, and calls every file results.json."""
+        return self.path.parent.name if self.path.name == "results.json" else self.path.name.split(".")[0]
 
     def files(self) -> list[Path]:
         return [self.path]

@@ -1,0 +1,46 @@
+"""The `chexpert` format: CheXpert v1.0, full or small (Irvin et al., AAAI 2019)."""
+
+import re
+from pathlib import Path
+from typing import ClassVar, Literal
+
+import pandas as pd
+
+from vlm_audit.sources.radiographs import LabellerSource
+from vlm_audit.sources.released import decoded
+from vlm_audit.sources.tables import Table
+
+_PATH = r"^(?P<folder>.*?(?P<split>[^/]*))/?(?P<image>(?P<patient_id>patient\d+)/study\d+/[^/]+)$"
+
+
+class ChexpertSource(LabellerSource):
+    """A folder is read as its train.csv and valid.csv together."""
+
+    format: Literal["chexpert"]
+
+    title = "CheXpert"
+    address = "https://stanfordmlgroup.github.io/competitions/chexpert"
+    table_name = "train.csv"
+    usual_columns: ClassVar[dict[str, tuple[str, ...]]] = {
+        **dict.fromkeys(("image", "case_id", "patient_id", "split"), ("Path",)),
+        "view": ("AP/PA",),
+    }
+
+    def table_paths(self) -> list[Path]:
+        if not self.path.is_dir():
+            return [self.path]
+        both = [self.beside(self.path, name) for name in (self.table_name, "valid.csv")]
+        return [path for path in both if path.is_file()] or both[:1]
+
+    def is_frontal(self, table: Table) -> pd.Series:
+        return decoded(table, table.text("Frontal/Lateral"), {"Frontal": "yes", "Lateral": "no"}) == "yes"
+
+    def values(self, table: Table, role: str) -> pd.Series:
+        text = super().values(table, role)
+        if role in ("image", "patient_id", "split") and role not in self.columns:
+            parts = text.str.replace("\\", "/").str.extract(_PATH, re.I)
+            table.refuse(parts["image"].isna(), text, "does not end like patient00001/study1/view1_frontal.jpg.")
+            return self.placed(parts["folder"], parts["image"]) if role == "image" else parts[role]
+        if role == "sex":
+            return text.mask(text.str.casefold() == "unknown", "")
+        return self.labels_of(table, text) if role == "label" else text

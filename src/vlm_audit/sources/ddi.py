@@ -1,0 +1,30 @@
+"""The `ddi` format: Diverse Dermatology Images (Daneshjou et al., Science Advances 2022)."""
+
+from typing import ClassVar, Literal
+
+import pandas as pd
+
+from vlm_audit.sources.released import ReleasedSource, decoded
+from vlm_audit.sources.tables import Table
+
+_LABELS = {"True": "malignant", "False": "benign", "1": "malignant", "0": "benign"}
+_TONES = {"12": "light", "34": "medium", "56": "dark"}  # pairs of Fitzpatrick types
+
+
+class DdiSource(ReleasedSource):
+    """Labels are `malignant` and `benign`. The release has no patient ids."""
+
+    format: Literal["ddi"]
+
+    title = "DDI"
+    address = "https://ddi-dataset.github.io"
+    table_name = "ddi_metadata.csv"
+    usual_columns: ClassVar[dict[str, tuple[str, ...]]] = {
+        "image": ("DDI_file",),
+        "label": ("malignant", "malignancy(malig=1)"),
+    }
+
+    def values(self, table: Table, role: str) -> pd.Series:
+        text = super().values(table, role)
+        codes = {"label": _LABELS, "skin_tone": _TONES}.get(role)
+        return decoded(table, text, codes) if codes else text

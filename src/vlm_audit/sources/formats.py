@@ -1,0 +1,26 @@
+"""The formats that a task's `source` may have."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from vlm_audit.sources.chexpert import ChexpertSource
+from vlm_audit.sources.ddi import DdiSource
+from vlm_audit.sources.mimic_cxr import MimicCxrSource
+from vlm_audit.sources.nih import NihSource
+from vlm_audit.sources.pad_ufes import PadUfesSource
+from vlm_audit.sources.padchest import PadchestSource
+from vlm_audit.sources.simulated_mri import SimulatedMriSource
+from vlm_audit.sources.table import TableSource
+
+AnySource = Annotated[
+    TableSource
+    | ChexpertSource
+    | DdiSource
+    | MimicCxrSource
+    | NihSource
+    | PadUfesSource
+    | PadchestSource
+    | SimulatedMriSource,
+    Field(discriminator="format"),
+]

@@ -1,0 +1,80 @@
+"""From a table's attributes to the groups that are compared."""
+
+import re
+from collections.abc import Mapping
+from itertools import pairwise, product
+from typing import Annotated, Any, Self
+
+import numpy as np
+import pandas as pd
+from pydantic import BeforeValidator, Field, model_validator
+
+from vlm_audit.fields import Label, OneOrMore, Settings
+from vlm_audit.schemas import GROUP, MISSING
+from vlm_audit.sources.tables import Table
+from vlm_audit.sources.values import canonical, match_option, truth, unify
+
+MAX_GROUPS = 20
+CROSS = " x "
+
+
+def _crossing(name: Any) -> Any:
+    """`[sex, age]`, and a multiplication sign, are other ways to write `sex x age`."""
+    name = CROSS.join(map(str, name)) if isinstance(name, list) else name
+    return re.sub(r"\s+x\s+|\s*\u00d7\s*", CROSS, name) if isinstance(name, str) else name
+
+
+class Grouping(Settings):
+    groups: Annotated[list[Annotated[str, BeforeValidator(_crossing)]], OneOrMore] = Field(default_factory=list)
+    cuts: dict[str, Annotated[list[float], OneOrMore, Field(min_length=1)]] = Field(default_factory=dict)
+    recode: dict[str, dict[Label, Label | None]] = Field(default_factory=dict)
+
+    @property
+    def attributes(self) -> list[str]:
+        """What must be read from the table: the groups, with crossed ones taken apart."""
+        return list(dict.fromkeys(part for name in self.groups for part in name.split(CROSS)))
+
+    @model_validator(mode="after")
+    def _groups_are_not_ids(self) -> Self:
+        for name in {"patient_id", "case_id", "image", "image_id"} & set(self.attributes):
+            raise ValueError(f"{name} cannot be a group, because the report would show it")
+        return self
+
+    def grouped(self, table: Table, values: Mapping[str, pd.Series], cases: pd.DataFrame) -> dict[str, pd.Series]:
+        """Each attribute's column of group names, from its text in the table."""
+        for name, role in product(self.attributes, cases.columns.intersection(["case_id", "patient_id", "image"])):
+            if (values[name] == cases[role]).where(cases[role].notna()).mean() == 1 and cases[role].nunique() > 2:
+                table.fail(f'"{name}" holds the {role}, so it cannot be a group: the report would show it.')
+        single = {name: self._groups(table, name, self._recoded(name, values[name])) for name in self.attributes}
+        return {GROUP + name: _crossed(table, name, single) for name in self.groups}
+
+    def _recoded(self, name: str, text: pd.Series) -> pd.Series:
+        if not (names := self.recode.get(name)):
+            return text
+        found = {value: match_option(value, names) for value in text.unique()}
+        return text.map({value: value if key is None else names[key] or "" for value, key in found.items()})
+
+    def _groups(self, table: Table, name: str, text: pd.Series) -> pd.Series:
+        if name in self.cuts:
+            edges = sorted(set(self.cuts[name]))
+            between = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
+            names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
+            numbers = table.numbers(text, f"It must be one, or blank, to be cut by `cuts.{name}`.", large=True)
+            return pd.cut(numbers, [-np.inf, *edges, np.inf], right=False, labels=names).astype("str").fillna(MISSING)
+        groups = unify(text, lambda value: canonical(value) if truth(value) is None else str(truth(value)))
+        if (count := groups.nunique()) > MAX_GROUPS:
+            table.fail(
+                f'"{name}" has {count} different values, and at most {MAX_GROUPS} groups are compared. '
+                f"If it is a number, give edges to cut it at, like `cuts: {{{name}: [65]}}`. "
+                "Otherwise merge values under `recode`."
+            )
+        return groups.replace("", MISSING)
+
+
+def _crossed(table: Table, name: str, single: Mapping[str, pd.Series]) -> pd.Series:
+    """A case that lacks any of the parts is missing."""
+    first, *others = (single[part].replace(MISSING, None) for part in name.split(CROSS))
+    groups = first.str.cat(others, sep=", ") if others else first
+    if (count := groups.nunique()) > MAX_GROUPS:
+        table.fail(f'"{name}" makes {count} groups, and at most {MAX_GROUPS} are compared. Merge some under `recode`.')
+    return groups.fillna(MISSING)

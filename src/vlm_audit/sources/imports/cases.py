@@ -1,0 +1,54 @@
+"""Which model, task, case and view each imported row is, and the facts of its case."""
+
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.schemas import GROUP, MISSING, ORIGINAL
+from vlm_audit.sources.clusters import clusters
+from vlm_audit.sources.imports.columns import Columns
+from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.values import canonical, unify
+
+
+def keys_of(columns: Columns) -> pd.DataFrame:
+    table, spec = columns.table, columns.spec
+    rows = pd.DataFrame({"case_id": columns["case_id"], "view": ORIGINAL})
+    table.refuse(rows["case_id"] == "", columns["case_id"], "is blank.")
+    for role, given, default in (("model", spec.model, spec.default_model), ("task", spec.task, "imported")):
+        if role in columns:
+            table.refuse(columns[role] == "", columns[role], "is blank.")
+            if given and columns[role].map(canonical).nunique() > 1:
+                table.fail(f"it has several {role}s, so remove `{role}` from the import's settings.")
+        rows[role] = given or (unify(columns[role]) if role in columns else default)
+    if "view" in columns:
+        rows["view"] = columns["view"].map(heading).replace("", ORIGINAL)
+        remedy = "If it is something else, such as a radiographic view, rename the column."
+        problem = f"is not original, text_only, reversed or paraphrase_<k>. {remedy}"
+        table.refuse(~rows["view"].str.match(schemas.VIEW), columns["view"], problem)
+    table.refuse(rows.duplicated(), columns["case_id"], "appears twice for one model, task and view.")
+    has_original = (rows["view"] == ORIGINAL).groupby([rows["model"], rows["task"], rows["case_id"]]).transform("any")
+    table.refuse(~has_original, columns["case_id"], "has no row for the original view.")
+    return rows
+
+
+def with_facts(columns: Columns, keys: pd.DataFrame) -> pd.DataFrame:
+    """One task's rows, with what the table itself says of their cases."""
+    table, spec, rows = columns.table, columns.spec, keys.copy()
+    facts = {role: table.ids(columns[role]) for role in ("patient_id", "image_id") if role in columns}
+    facts |= spec.grouped(table, {name: columns[name] for name in spec.attributes}, rows.assign(**facts))
+    if "population" in columns:
+        facts["population"] = unify(columns["population"])
+    for name, values in facts.items():
+        rows[name] = per_case(table, rows, values.mask(values.isin(["", MISSING])))
+        if name.startswith(GROUP):
+            rows[name] = rows[name].fillna(MISSING)
+    if "lesion_area" in columns:
+        rows["lesion_area"] = table.areas(columns["lesion_area"])
+    return rows.assign(cluster=clusters(rows), deployment_prevalence=spec.prevalence)
+
+
+def per_case(table: Table, rows: pd.DataFrame, values: pd.Series) -> pd.Series:
+    """A fact of a case may be given on any of its rows, but must not differ between them."""
+    first = values.groupby(rows["case_id"]).transform("first")
+    table.refuse(values.notna() & (values != first), values, "differs from an earlier row of the same case.")
+    return first

@@ -1,0 +1,72 @@
+"""The `padchest` format: PadChest (Bustos et al., Medical Image Analysis 2020)."""
+
+from ast import literal_eval
+from typing import Annotated, ClassVar, Literal
+
+import pandas as pd
+from pydantic import Field
+
+from vlm_audit.errors import suggestion
+from vlm_audit.fields import Names
+from vlm_audit.sources.radiographs import RadiographSource
+from vlm_audit.sources.released import as_age, year_of
+from vlm_audit.sources.tables import Table
+from vlm_audit.sources.values import NO_VALUE, canonical
+
+_UNINFORMATIVE = {"", "exclude", "suboptimal study", "unchanged"}  # these describe the report, not the chest
+
+
+class PadchestSource(RadiographSource):
+    """A case is positive if its labels hold any item of `finding`, whole."""
+
+    format: Literal["padchest"]
+    finding: Annotated[Names, Field(min_length=1)]
+
+    title = "PadChest"
+    address = "https://bimcv.cipf.es/bimcv-projects/padchest"
+    table_name = "PADCHEST_chest_x_ray_images_labels_160K*.csv"
+    usual_columns: ClassVar[dict[str, tuple[str, ...]]] = {
+        **dict.fromkeys(("image", "case_id"), ("ImageID",)),
+        "label": ("Labels",),
+        "patient_id": ("PatientID",),
+        "sex": ("PatientSex_DICOM",),
+        "age": ("PatientBirth",),
+        "view": ("Projection",),
+    }
+
+    def is_frontal(self, table: Table) -> pd.Series:
+        return self.values(table, "view").str.upper().isin(["PA", "AP", "AP_HORIZONTAL"])
+
+    def check(self, table: Table) -> None:
+        super().check(table)
+        lists = _lists(table, super().values(table, "label"))
+        seen = set().union(*lists.values())
+        for finding in self.finding:
+            if canonical(finding) not in seen:
+                table.fail(f'no row has the label "{finding}". {suggestion(finding, seen)}')
+
+    def values(self, table: Table, role: str) -> pd.Series:
+        text = super().values(table, role)
+        if role == "label":
+            wanted = set(map(canonical, self.finding))
+            lists = _lists(table, text)
+            return text.map({cell: "yes" if wanted & its else "no" if its else "" for cell, its in lists.items()})
+        if role == "image" and table.has("ImageDir"):
+            return self.placed(table.text("ImageDir").map(canonical), text)
+        if role == "age" and role not in self.columns:
+            return as_age(year_of(table, "StudyDate_DICOM") - table.numbers(text))
+        return text
+
+
+def _lists(table: Table, text: pd.Series) -> dict[str, set[str]]:
+    """The items of each distinct cell, which is a Python list in a string."""
+    lists = {}
+    for cell in text.unique():
+        try:
+            items = [] if cell.casefold() in NO_VALUE else literal_eval(cell)
+        except (ValueError, SyntaxError):
+            items = [None]
+        if not isinstance(items, list) or not all(isinstance(item, str) for item in items):
+            table.refuse(text == cell, text, "is not a list like ['pneumonia', 'cardiomegaly'].")
+        lists[cell] = set(map(canonical, items)) - _UNINFORMATIVE
+    return lists

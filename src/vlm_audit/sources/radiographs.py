@@ -1,0 +1,52 @@
+"""What the chest radiograph formats share: frontal views, and the CheXpert labeller's codes."""
+
+from abc import abstractmethod
+from typing import ClassVar, Literal
+
+import pandas as pd
+from pydantic import field_validator
+
+from vlm_audit.errors import suggestion
+from vlm_audit.sources.released import ReleasedSource, decoded
+from vlm_audit.sources.tables import Table, heading
+
+FINDINGS = (
+    *("No Finding", "Enlarged Cardiomediastinum", "Cardiomegaly", "Lung Opacity", "Lung Lesion", "Edema"),
+    *("Consolidation", "Pneumonia", "Atelectasis", "Pneumothorax", "Pleural Effusion", "Pleural Other"),
+    *("Fracture", "Support Devices"),
+)
+
+
+class RadiographSource(ReleasedSource):
+    """Labels are `yes` and `no`."""
+
+    frontal_only: bool = True
+
+    required: ClassVar[tuple[str, ...]] = ("patient_id",)
+
+    @abstractmethod
+    def is_frontal(self, table: Table) -> pd.Series: ...
+
+    def unwanted(self, table: Table) -> dict[str, pd.Series]:
+        return {"not a frontal view": ~self.is_frontal(table)} if self.frontal_only else {}
+
+
+class LabellerSource(RadiographSource):
+    """A column for each finding: 1 present, 0 absent, -1 uncertain, and blank where the report does not name it."""
+
+    finding: str
+    uncertain: Literal["absent", "present", "drop"] = "absent"
+
+    @field_validator("finding")
+    @classmethod
+    def _is_known(cls, finding: str) -> str:
+        if heading(finding) not in map(heading, FINDINGS):
+            raise ValueError(f'"{finding}" is not a finding. {suggestion(finding, FINDINGS)}')
+        return finding
+
+    def names(self, role: str) -> tuple[str, ...]:
+        return (self.finding,) if role == "label" and role not in self.columns else super().names(role)
+
+    def labels_of(self, table: Table, codes: pd.Series) -> pd.Series:
+        uncertain = {"absent": "no", "present": "yes", "drop": ""}[self.uncertain]
+        return decoded(table, codes, {"1": "yes", "0": "no", "-1": uncertain, "": "no"})

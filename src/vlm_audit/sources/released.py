@@ -1,0 +1,75 @@
+"""What the formats of public data sets share. Each is read as released, with nothing renamed or moved."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+import pandas as pd
+
+from vlm_audit.errors import AuditError, listing
+from vlm_audit.sources.base import Listing
+from vlm_audit.sources.grouping import Grouping
+from vlm_audit.sources.table import TabularSource
+from vlm_audit.sources.tables import Table
+from vlm_audit.sources.values import canonical
+
+OLDEST = 120  # a greater age is an entry error, and counts as missing
+
+
+class ReleasedSource(TabularSource):
+    """`path` is the data set's table, or the folder that holds it."""
+
+    address: ClassVar[str]
+    table_name: ClassVar[str]  # a glob
+
+    def table_paths(self) -> list[Path]:
+        return [self.beside(self.path, self.table_name) if self.path.is_dir() else self.path]
+
+    def folder(self) -> Path:
+        return self.images or (self.path if self.path.is_dir() else self.path.parent)
+
+    def beside(self, folder: Path, name: str) -> Path:
+        """The file in the folder or, as archives unpack, one level down. Of revisions, the last by name."""
+        for depth in ("", "*/"):
+            if found := sorted([*folder.glob(depth + name), *folder.glob(f"{depth}{name}.gz")]):
+                if len({path.parent for path in found}) > 1:
+                    raise AuditError(f"source.path could mean {listing(found, 3)}. Give the one folder.")
+                return found[-1]
+        return folder / name
+
+    def read(self, options: Mapping[str, str], grouping: Grouping, seed: int) -> Listing:
+        if not self.table_paths()[0].is_file():
+            raise AuditError(
+                f"There is no {self.title} table at {self.path}. Set the task's source.path to the folder with "
+                f"{self.table_name} and the images, from {self.address}"
+            )
+        return super().read(options, grouping, seed)
+
+    def placed(self, folders: pd.Series, names: pd.Series) -> pd.Series:
+        """Each name under as much of its released folder as exists here. That spares a search of the whole set."""
+
+        def present(folder: str) -> str:
+            parts = folder.split("/")
+            tails = ("/".join(parts[start:]) for start in range(len(parts)))
+            return next((f"{tail}/" for tail in tails if tail and (self.folder() / tail).is_dir()), "")
+
+        return (folders.map({folder: present(folder) for folder in folders.unique()}) + names).rename(names.name)
+
+
+def decoded(table: Table, text: pd.Series, meanings: Mapping[str, str]) -> pd.Series:
+    """A data set's codes in words. A blank stays blank unless it has a meaning, and any other value is an error."""
+    known = {"": "", **{canonical(code): meaning for code, meaning in meanings.items()}}
+    words = text.map({value: known.get(canonical(value)) for value in text.unique()}).astype("str")
+    table.refuse(words.isna(), text, f"is not one of {listing(filter(None, meanings))}.")
+    return words
+
+
+def as_age(years: pd.Series) -> pd.Series:
+    return (years // 1).where(years.between(0, OLDEST)).astype("Int64").astype("str").fillna("").rename("age")
+
+
+def year_of(table: Table, column: str) -> pd.Series:
+    text = table.text(column)
+    year = text.str.extract(r"^(\d{4})-?\d\d-?\d\d(?:[.,]0|[ T].*)?$", expand=False)
+    table.refuse(year.isna() & (text != ""), text, "is not a date like 20140915.")
+    return year.astype("float64")
