@@ -21,3 +21,10 @@ def project(tmp_path):
     from tests.project import Project
 
     return Project(tmp_path / "my project")
+
+
+@pytest.fixture
+def analyse(tmp_path):
+    from tests.planted import Analysed
+
+    return lambda columns, **settings: Analysed(tmp_path, columns, **settings)

@@ -90,7 +90,9 @@ class Project:
 def pick(table, metric, **wanted):
     """The one row with these values, and with blanks in the other identifying columns."""
     rows = table[table["metric"] == metric]
-    for column in ("signal", "attribute", "group", "at", "prevalence"):
+    for column in {"model", "task"} & wanted.keys():
+        rows = rows[rows[column] == wanted[column]]
+    for column in ("signal", "attribute", "group", "at", "prevalence", "versus"):
         blank = rows[column].isna() | (rows[column] == "")
         rows = rows[rows[column] == wanted[column] if column in wanted else blank]
     assert len(rows) == 1, rows

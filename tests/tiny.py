@@ -105,6 +105,31 @@ def gemma():
     return model, processor
 
 
+def mllama():
+    """Llama 3.2 Vision's class, which sees the image through cross-attention."""
+    words = tokenizer(image_token="<image_soft_token>")
+    words.bos_token = "<|im_start|>"
+    processor = hf.MllamaProcessor(
+        image_processor=hf.MllamaImageProcessor(size={"height": 32, "width": 32}),
+        tokenizer=words,
+        chat_template=TEMPLATE.replace("IMAGE", "<image_soft_token>"),
+    )
+    vision = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_global_layers": 1}
+    vision |= {"attention_heads": 2, "intermediate_layers_indices": [0], "vision_output_dim": 64}
+    text = {"vocab_size": len(words), **token_ids(words), **TEXT, "cross_attention_layers": [1]}
+    config = hf.MllamaConfig(
+        text_config={**text, "bos_token_id": words.bos_token_id},
+        vision_config={**vision, "image_size": 32, "patch_size": 8},
+        image_token_index=SPECIAL.index("<image_soft_token>"),
+    )
+    torch.manual_seed(0)
+    model = hf.MllamaForConditionalGeneration(config).eval()
+    for name, weight in model.named_parameters():
+        if name.endswith("_gate"):  # they start shut, and the image would change nothing
+            weight.data.fill_(1)
+    return model, processor
+
+
 def picture(seed, width=112, height=84):
     pixels = np.random.default_rng(seed).integers(0, 256, (height, width, 3), dtype=np.uint8)
     return Picture(f"{seed}-{width}x{height}", lambda: Image.fromarray(pixels))

@@ -157,6 +157,24 @@ grounding_figures:
     path: ${_study}/report/figures/grounding
   metadata: {kedro-viz: {layer: figures}}
 
+comparison_figures:
+  type: vlm_audit.datasets.tables.FiguresDataset
+  filepath: ${_study}/history/comparison_figures.parquet
+  versioned: true
+  validator: vlm_audit.schemas.FIGURES
+  publish:
+    path: ${_study}/report/figures/comparison
+  metadata: {kedro-viz: {layer: figures}}
+
+verdicts:
+  type: vlm_audit.datasets.tables.TableDataset
+  filepath: ${_study}/history/verdicts.parquet
+  versioned: true
+  validator: vlm_audit.schemas.VERDICTS
+  publish:
+    path: ${_study}/report/tables/verdicts.csv
+  metadata: {kedro-viz: {layer: report}}
+
 report:
   type: vlm_audit.datasets.report.ReportDataset
   filepath: ${_study}/history/report.html

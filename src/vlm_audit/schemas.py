@@ -15,6 +15,7 @@ GROUP = "group:"  # starts the name of each attribute's column
 MISSING = "(missing)"  # the group of cases with no value. A null means that the task lacks the attribute.
 MAX_OPTIONS = 26  # a letter each; more labels than this are open answers
 REPORTED_BY = ["model", "task"]
+YES, NO, UNDECIDED = "yes", "no", "not enough evidence"
 
 
 def _text(*checks: Check, nullable: bool = False) -> Column:
@@ -104,10 +105,20 @@ ESTIMATES = _schema(
         "patients": _count(),
         "note": _text(),
         "detectable_gap": _number(),
+        "versus_kind": _text(Check.isin(["", "model", "signal", "task"])),
     },
-    [*_SLICE, "metric", "at", "prevalence", "versus"],
+    [*_SLICE, "metric", "at", "prevalence", "versus", "versus_kind"],
 )
 ESTIMATES.checks.append(Check(lambda t: t["value"].notna() | (t["note"] != ""), name="a blank has a reason"))
+
+VERDICTS = _schema(
+    {
+        **{name: _text() for name in ("model", "task", "question")},
+        "verdict": _text(Check.isin([YES, NO, UNDECIDED])),
+        "reason": _text(Check.str_length(min_value=1)),
+    },
+    ["model", "task", "question"],
+)
 
 CURVES = _schema(
     {

@@ -24,6 +24,7 @@ class Study(Settings):
     imports: Annotated[list[Import], OneOrMore] = Field(default_factory=list)
     allow_hosts: Names = Field(default_factory=list)
     seed: NonNegativeInt = 42
+    primary_signal: str | None = None
 
     @model_validator(mode="after")
     def _has_something_to_audit(self) -> Self:
@@ -191,10 +192,22 @@ class Resampling(Settings):
 
 class Calibration(Settings):
     bins: Annotated[int, Field(ge=1, le=100)] = 10
+    confident: Share = 0.8
+    folds: Annotated[int, Field(ge=2, le=20)] = 5
 
 
 class Deferral(Settings):
     budgets: Annotated[list[Share], OneOrMore, Field(min_length=1)] = Field(default=[0.05, 0.10, 0.20])
+
+
+class Verdicts(Settings):
+    """Tolerances: the least for a rate, and the most for an error or a gap."""
+
+    detection_rate: Share = 0.8
+    specificity: Share = 0.8
+    accuracy: Share = 0.8
+    ece: Share = 0.1
+    gap: Share = 0.1
 
 
 class Parameters(Settings):
@@ -207,6 +220,7 @@ class Parameters(Settings):
     resampling: Resampling = Resampling()
     calibration: Calibration = Calibration()
     deferral: Deferral = Deferral()
+    verdicts: Verdicts = Verdicts()
 
     @model_validator(mode="after")
     def _names_are_fit_to_show(self) -> Self:

@@ -55,7 +55,7 @@ def texts(replies):
     return {request: reply.completions for request, reply in replies.items()}
 
 
-@pytest.mark.parametrize(("build", "batch_size"), [(tiny.qwen, 1), (tiny.qwen, 4), (tiny.gemma, 1)])
+@pytest.mark.parametrize(("build", "batch_size"), [(tiny.qwen, 1), (tiny.qwen, 4), (tiny.gemma, 1), (tiny.mllama, 1)])
 def test_text_and_probabilities_equal_uncached_generate(build, batch_size, device):
     model, processor = build()
     model.to(device).generation_config.repetition_penalty = 1.5

@@ -7,54 +7,22 @@ import pandas as pd
 import pytest
 from statsmodels.stats.multitest import multipletests
 
+from tests.planted import QUICK, groups, reader
 from tests.project import pick
 from vlm_audit import schemas
-from vlm_audit.pipelines.calibration.nodes import estimate_calibration
-from vlm_audit.pipelines.deferral.nodes import estimate_deferral
-from vlm_audit.pipelines.equity.nodes import estimate_equity
-from vlm_audit.pipelines.grounding.nodes import estimate_grounding
+from vlm_audit.pipelines.calibration.figures import draw_calibration
+from vlm_audit.pipelines.equity.figures import draw_equity
+from vlm_audit.pipelines.reporting.figures import draw_comparison
 from vlm_audit.pipelines.reporting.findings import findings
-from vlm_audit.pipelines.reporting.nodes import write_report
+from vlm_audit.pipelines.reporting.nodes import ANALYSES, write_report
 from vlm_audit.pipelines.reporting.results import Results
-from vlm_audit.sources.imports.read import read_predictions
-from vlm_audit.sources.imports.settings import Import
-from vlm_audit.study import Calibration, Deferral, Protocol, Resampling, Study
-
-QUICK = Resampling(draws=200)
-
-
-@pytest.fixture
-def analyse(tmp_path):
-    def run(columns, **settings):
-        frame = pd.DataFrame(columns)
-        frame.assign(case_id=frame.get("case_id", frame.index)).to_csv(tmp_path / "model.csv", index=False)
-        spec = Import(**{"path": tmp_path / "model.csv", "positive": "1", **settings})
-        inputs = read_predictions(spec)[0], 0, QUICK
-        return {
-            "calibration": estimate_calibration(*inputs, Calibration())[0],
-            "equity": estimate_equity(*inputs, Calibration())[0],
-            "deferral": estimate_deferral(*inputs, Deferral())[0],
-            "grounding": estimate_grounding(*inputs),
-        }
-
-    return run
+from vlm_audit.pipelines.reporting.verdicts import primary_of
+from vlm_audit.study import Calibration, Protocol, Study
 
 
 def headlines(tables):
-    return [finding.headline for finding in findings({name: Results(table, None) for name, table in tables.items()})]
-
-
-def reader(sensitivity, specificity, positives=200, negatives=200, **columns):
-    answer = np.r_[
-        np.arange(positives) < round(sensitivity * positives), np.arange(negatives) >= round(specificity * negatives)
-    ]
-    return pd.DataFrame(
-        {"label": [1] * positives + [0] * negatives, "answer": answer.astype(int), "confidence": 0.9, **columns}
-    )
-
-
-def groups(**frames):
-    return pd.concat([frame.assign(site=name) for name, frame in frames.items()], ignore_index=True)
+    results = {name: Results(tables[name]) for name in ANALYSES}
+    return [found.headline for found in findings(results, tables.verdicts(), primary_of(results["calibration"], None))]
 
 
 def test_rates_use_answered_cases_and_coverage_uses_all(analyse):
@@ -74,33 +42,7 @@ def test_coverage_is_also_given_at_the_declared_prevalence(analyse):
     assert pick(deferral, "coverage", signal="stated", at=0.1, prevalence=0.1)["value"] == 0
 
 
-@pytest.mark.parametrize(
-    ("rates", "accuracy", "calibration"),
-    [
-        ((0.9, 0.9), "Better than chance.", "Calibrated to within 0.10."),
-        ((0, 1), "Not distinguishable from chance.", "Miscalibrated, and overconfident."),
-        ((0.2, 0.2), "Worse than chance.", "Miscalibrated, and overconfident."),
-        ((0.8, 0.8), "Better than chance.", "Not enough evidence to say whether it is calibrated to within 0.10."),
-    ],
-)
-def test_the_summary_follows_the_data(analyse, rates, accuracy, calibration):
-    assert headlines(analyse(reader(*rates)))[:2] == [accuracy, calibration]
-
-
-def test_always_saying_no_at_low_prevalence_is_not_better_than_chance(analyse):
-    assert headlines(analyse(reader(0, 1, positives=12, negatives=388)))[0] == "Not distinguishable from chance."
-
-
-def test_guessing_is_chance_however_many_options_there_are(analyse):
-    answers = {"label": [*"aaaabbbb"] * 30, "answer": [*"abcd"] * 60}
-    assert headlines(analyse(answers, positive=None, options=[*"abcd"]))[0] == "Not distinguishable from chance."
-    questions = {"label": [*"aabbccdd"] * 30, "answer": [*"ababcdcd"] * 30, "question": [*"11112222"] * 30}
-    assert headlines(analyse(questions, positive=None))[0] == "Right in 50% of its answers."
-
-
 def test_no_headline_claims_more_than_was_measured(analyse):
-    few_positives = analyse(groups(a=reader(0, 1, 4, 200), b=reader(0, 1, 6, 200)), groups=["site"])
-    assert headlines(few_positives)[2] == "No gap was found in the comparisons that could be made."
     assert "but it misses 100% of the positive cases" in headlines(analyse(reader(0, 1, 12, 388)))[3]
     assert "prevalence of 10%, no threshold" in headlines(analyse(reader(0.99, 0.85), prevalence=0.1))[3]
 
@@ -128,7 +70,7 @@ def test_equal_accuracy_does_not_hide_a_gap_in_sensitivity(analyse):
     a, b = (pick(tables["equity"], "sensitivity_gap", attribute="site", group=name) for name in "ab")
     assert (a["value"], b["value"], a["low"]) == pytest.approx((0.35, -0.35, -b["high"]))
     assert pick(tables["equity"], "accuracy_gap", signal="stated", attribute="site", group="a")["p"] > 0.5
-    assert headlines(tables)[2] == "A gap was found by site."
+    assert tables.verdict("equitable")[0] == "no"
     family = tables["equity"].query("group == 'a'").dropna(subset="p")  # two groups make one comparison
     assert family["p_adjusted"].tolist() == pytest.approx(multipletests(family["p"], method="holm")[1])
 
@@ -176,9 +118,9 @@ def test_quadrants(analyse):
 def test_row_order_changes_no_table(analyse):
     random = np.random.default_rng(0)
     frame = reader(0.8, 0.7, 60, 60, case_id=range(120), patient_id=np.arange(120) % 40, site=np.arange(120) % 2)
-    frame["confidence"] = random.uniform(0.5, 1, 120)
+    frame["confidence"], frame["confidence_token"] = random.uniform(0.5, 1, (2, 120))
     first, second = (analyse(rows, groups=["site"]) for rows in (frame, frame.sample(frac=1, random_state=0)))
-    for name in first:
+    for name in ANALYSES:
         pd.testing.assert_frame_equal(first[name], second[name], check_exact=True)
 
 
@@ -197,13 +139,19 @@ def test_row_order_changes_no_table(analyse):
 def test_what_does_not_apply_says_why_and_the_report_is_still_written(analyse, columns):
     frame = pd.DataFrame(columns)
     tables = analyse(frame.assign(site=frame.index // 6), groups=["site"], prevalence=0.1)
-    for table in tables.values():
+    inputs = {f"{name}_estimates": tables[name] for name in ANALYSES}
+    for table in inputs.values():
         assert (table["note"][table["value"].isna()] != "").all()
-    inputs = {f"{name}_estimates": table for name, table in tables.items()}
-    inputs |= {f"{name}_figures": schemas.table(schemas.FIGURES) for name in tables}
-    study = Study(name="edge", imports=[{"path": "model.csv"}])
-    page = write_report(
-        study, {}, Protocol(), QUICK, schemas.table(schemas.COHORT), schemas.table(schemas.PROVENANCE), **inputs
-    )
+    inputs |= {f"{name}_figures": schemas.table(schemas.FIGURES) for name in ANALYSES}
+    inputs |= {
+        "calibration_figures": draw_calibration(*tables.with_curves),
+        "equity_figures": draw_equity(*tables.equity_with_curves),
+        "comparison_figures": draw_comparison(*tables.with_curves, tables["equity"]),
+        "verdicts": tables.verdicts(),
+        "provenance": schemas.table(schemas.PROVENANCE),
+        **dict.fromkeys(("cohort", "imported_cohort"), schemas.table(schemas.COHORT)),
+    }
+    page = write_report(Study(name="edge", imports="model.csv"), {}, Protocol(), QUICK, Calibration(), **inputs)
+    assert "yes" not in set(inputs["verdicts"]["verdict"])
     assert "Not measured" in page
-    assert not re.search(r"\bnan\b", page)
+    assert not re.search(r"\bnan\b", re.sub(r'base64,[^"]*', "", page))

@@ -80,7 +80,7 @@ def test_only_the_chosen_images_are_opened(prepare):
 def test_patients_who_share_pixels_are_resampled_together(prepare, tmp_path):
     Image.new("L", (8, 8), 0).save(tmp_path / "images/b.png")
     cases, flow = prepare("file,finding,patient,sex\na.png,yes,1,F\nb.png,no,2,F\nc.png,no,2,F\nd.png,no,3,F")
-    assert cases["cluster"].tolist() == ["a.png", "a.png", "a.png", "d.png"]
+    assert pd.factorize(cases["cluster"])[0].tolist() == [0, 0, 0, 1]
     assert flow["audited, with the same pixels under another label"] == 2
 
 

@@ -45,7 +45,7 @@ def test_facts_of_a_case_reach_its_other_views_and_patients_form_clusters(read):
     text = "case_id,view,label,answer,Patient ID,sex\na,,yes,yes,p,F\na,Text only,,no,,\nb,,no,no,p,f\nc,,no,no,,\n"
     rows = read(text, groups=["sex"])
     assert column(rows, "", "correct") == [True, False, True, True]
-    assert column(rows, "", "cluster") == ["a", "a", "a", "c"]
+    assert column(rows, "", "cluster") == ["patient p"] * 3 + ["unknown c"]
     assert column(rows, "", "group:sex") == ["F", "F", "F", "(missing)"]
 
 
@@ -67,7 +67,7 @@ def test_one_label_in_several_spellings_is_one_class(read):
 
 
 def test_na_is_not_a_patient(read):
-    assert column(read("case_id,patient_id,correct\n1,NA,1\n2,NA,1\n"), "", "cluster") == ["1", "2"]
+    assert column(read("case_id,patient_id,correct\n1,NA,1\n2,NA,1\n"), "", "cluster") == ["unknown 1", "unknown 2"]
 
 
 def test_declared_non_answers(read):

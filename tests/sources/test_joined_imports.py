@@ -40,7 +40,7 @@ def test_a_classifier_takes_labels_patients_and_groups_from_the_task(read):
     assert column(rows, "probability", "correct") == [True, True, False, False]
     assert column(rows, "probability", "confidence") == [0.8, 0.9, 0.6, 0.7]
     assert column(rows, "", "group:sex") == [*"FFMM"]
-    assert column(rows, "", "cluster") == ["scan00.png"] * 2 + ["scan02.png"] * 2
+    assert column(rows, "", "cluster") == ["patient MRN000"] * 2 + ["patient MRN001"] * 2
     assert (set(rows["positive"]), set(rows["deployment_prevalence"])) == ({"yes"}, {0.1})
     assert flow == {"cnn: imported rows that are not among the cases": 1}
 

@@ -4,7 +4,7 @@ from scipy.stats import binom, norm
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from statsmodels.stats.proportion import proportion_confint
 
-from vlm_audit.stats import calibration, rates, resampling
+from vlm_audit.stats import calibration, ranks, rates, resampling
 from vlm_audit.stats.resampling import Patients
 
 
@@ -26,7 +26,7 @@ def plain_metrics(confidence, correct, ids):
         rates.proportion(correct, patients),
         rates.mean((confidence - correct) ** 2, patients),
         calibration.ece(confidence, correct, patients),
-        calibration.auroc(confidence, correct, patients),
+        ranks.auroc(confidence, correct, patients),
     ]
 
 
@@ -60,7 +60,7 @@ def test_the_auroc_interval_equals_a_loop_over_resampled_patients():
     confidence, correct, ids = cohort(0, patients=100)
     patients = Patients.of(ids, draws=200)
     slow = [roc_auc_score(correct, confidence, sample_weight=w[ids]) for w in patients.resampled(lambda w: w)]
-    assert calibration.auroc(confidence, correct, patients)[1:3] == pytest.approx(np.percentile(slow, [2.5, 97.5]))
+    assert ranks.auroc(confidence, correct, patients)[1:3] == pytest.approx(np.percentile(slow, [2.5, 97.5]))
 
 
 def test_resamples_do_not_depend_on_the_block_size(monkeypatch):
@@ -128,8 +128,8 @@ def test_no_interval_collapses_when_no_error_is_seen():
     assert rates.proportion(right, patients).low < 0.75
     label = patients.codes % 2
     assert rates.balanced_accuracy(label == 0, label, patients).high > 0.6
-    assert calibration.auroc(label / 2, label == 1, patients).low < 0.8
-    assert calibration.auroc(label / 2, right, patients).note == "one class"
+    assert ranks.auroc(label / 2, label == 1, patients).low < 0.8
+    assert ranks.auroc(label / 2, right, patients).note == "one class"
 
 
 def test_a_signal_with_one_stray_value_is_nearly_constant():
@@ -141,6 +141,6 @@ def test_the_auroc_interval_covers_with_few_errors():
     covered, correct = 0, np.arange(200) >= 6
     for seed in range(200):
         score = np.random.default_rng(seed).normal(np.sqrt(2) * norm.ppf(0.95) * correct)
-        estimate = calibration.auroc(score, correct, alone(200, 200))
+        estimate = ranks.auroc(score, correct, alone(200, 200))
         covered += estimate.low <= 0.95 <= estimate.high
     assert covered >= 186

@@ -3,8 +3,9 @@ import pytest
 import statsmodels.api as sm
 from scipy.stats import fisher_exact
 
-from vlm_audit.stats.gaps import confidence_strata, ece_spread, gap
+from vlm_audit.stats.gaps import confidence_strata, gap
 from vlm_audit.stats.resampling import Patients
+from vlm_audit.stats.spread import ece_spread
 
 
 def simulate(seed, sizes, cases=1, shift=0.0, mix=False, piled=False):

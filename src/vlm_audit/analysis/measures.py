@@ -1,15 +1,26 @@
 """The measures that calibration gives for all cases and equity gives for each group."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import combinations
 
 import numpy as np
 
 from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.schemas import MAX_OPTIONS, STATUSES
-from vlm_audit.stats import calibration, rates
+from vlm_audit.stats import calibration, ranks, rates
 from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.study import Calibration
 
 NO_POSITIVE = "no positive label is declared, or the answers are not given"
+GAPS = {
+    "sensitivity_gap": "sensitivity",
+    "specificity_gap": "specificity",
+    "answer_rate_gap": "answer rate",
+    "accuracy_gap": "accuracy at equal confidence",
+    "overconfidence_gap": "overconfidence",
+}
+ONE_OUTCOME = "the answers are all right or all wrong"
+NOT_BOTH = "no case has a value on both sides"
 
 
 def answer_measures(cases: Slice) -> Iterator[Row]:
@@ -62,23 +73,33 @@ def _diagnostic_rates(cases: Slice) -> Iterator[Row]:
         yield side.rate(metric, side.on_the_right_side, if_empty)
 
 
-def signal_measures(signal: Slice, bins: int) -> Iterator[Row]:
-    scored = signal.scored
-    if not len(scored):
-        for metric in ("ece", "ece_floor", "overconfidence", "brier", "auroc", "diagnostic_auroc"):
-            yield scored.row(metric, blank(signal.why_unscored))
-        return
+def signal_measures(signal: Slice, settings: Calibration) -> Iterator[Row]:
+    scored, bins = signal.scored, settings.bins
     confidence, correct, patients = scored.confidence, scored.correct, scored.patients
-    estimates = {
-        "ece": calibration.ece(confidence, correct, patients, bins),
-        "ece_floor": calibration.ece_floor(confidence, correct, patients, bins),
-        "overconfidence": rates.mean(confidence - correct, patients, least=-1),
-        "brier": rates.mean((confidence - correct) ** 2, patients),
-        "auroc": calibration.auroc(confidence, correct, patients, "the answers are all right or all wrong"),
-        "diagnostic_auroc": _diagnostic_auroc(scored),
+    measures: dict[str, Callable[[], Estimate]] = {
+        "ece": lambda: calibration.ece(confidence, correct, patients, bins),
+        "ece_floor": lambda: calibration.ece_floor(confidence, correct, patients, bins),
+        "ece_percentile": lambda: calibration.ece_percentile(confidence, correct, patients, bins),
+        "mce": lambda: calibration.mce(confidence, correct, patients, bins),
+        "overconfidence": lambda: rates.mean(confidence - correct, patients, least=-1),
+        "brier": lambda: rates.mean((confidence - correct) ** 2, patients),
+        "nll": lambda: calibration.nll(scored.clipped, correct, patients).noting(scored.clip_note),
+        "confident_error_rate": lambda: rates.proportion(~correct & (confidence > settings.confident + 1e-9), patients),
+        "auroc": lambda: ranks.auroc(confidence, correct, patients, ONE_OUTCOME),
+        "diagnostic_auroc": lambda: _diagnostic_auroc(scored),
     }
-    for metric, estimate in estimates.items():
-        yield scored.row(metric, estimate)
+    for metric, measure in measures.items():
+        yield scored.row(metric, measure() if len(scored) else blank(signal.why_unscored))
+
+
+def correlations(signals: Sequence[Slice]) -> Iterator[Row]:
+    """Between each two signals of the same cases, both ways round."""
+    for first, second in combinations(signals, 2):
+        both = first.cases["confidence"].notna() & second.cases["confidence"].notna()
+        a, b = first.where(both), second.where(both)
+        estimate = ranks.rank_correlation(a.confidence, b.confidence, a.patients) if len(a) else blank(NOT_BOTH)
+        for own, other in ((a, b), (b, a)):
+            yield own.row("signal_correlation", estimate) | {"versus": other.signal, "versus_kind": "signal"}
 
 
 def _diagnostic_auroc(scored: Slice) -> Estimate:
@@ -87,7 +108,7 @@ def _diagnostic_auroc(scored: Slice) -> Estimate:
     if len({*scored.cases["label"], *scored.cases["answer"]}) > 2:
         return blank("with more than two options, confidence does not imply the positive one's probability")
     implied = np.where(scored.is_positive("answer"), scored.confidence, 1 - scored.confidence).round(15)
-    return calibration.auroc(implied, scored.is_positive("label"), scored.patients, "every case has one label")
+    return ranks.auroc(implied, scored.is_positive("label"), scored.patients, "every case has one label")
 
 
 def reliability(signal: Slice, bins: int) -> Iterator[Row]:

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit.schemas import ANSWERS, GROUP, ORIGINAL, REPORTED_BY
-from vlm_audit.stats.calibration import is_nearly_constant
+from vlm_audit.stats.calibration import clip_of, is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.rates import proportion
 from vlm_audit.stats.resampling import FEW, Patients
@@ -36,6 +36,8 @@ class Slice:
     group: str = ""
     withheld: bool = False  # too few patients to share any figure
     notes: tuple[str, ...] = ()
+    derived: bool = False  # from the scored cases of another slice, and so noted already
+    clip: float = 1e-6  # of the whole signal, so that every group has the same
 
     def __len__(self) -> int:
         return len(self.cases)
@@ -70,6 +72,8 @@ class Slice:
     @cached_property
     def scored(self) -> "Slice":
         """The answered cases that have a confidence, with what limits the signal noted."""
+        if self.derived:
+            return self
         scored = self.answered.where(self.answered.cases["confidence"].notna())
         if len(scored) and (lacking := len(self.answered) - len(scored)):
             scored = scored.noting(f"confidence is missing for {lacking} of {len(self.answered)} answers")
@@ -79,6 +83,8 @@ class Slice:
 
     @property
     def why_unscored(self) -> str:
+        if self.derived and not len(self):
+            return self.notes[0]
         reasons = self.answered.cases["note"].mode()
         return f"no confidence: {reasons[0]}" if len(reasons) else "no case was answered"
 
@@ -89,6 +95,15 @@ class Slice:
     @property
     def confidence(self) -> np.ndarray:
         return self.cases["confidence"].to_numpy()
+
+    @property
+    def clipped(self) -> np.ndarray:
+        return self.confidence.clip(self.clip, 1 - self.clip)
+
+    @property
+    def clip_note(self) -> str:
+        moved = (self.clipped != self.confidence).sum()
+        return f"confidences are kept {self.clip:.2g} from 0 and 1" if moved else ""
 
     @property
     def has_positive(self) -> bool:
@@ -111,7 +126,7 @@ class Slice:
             estimate = blank(WITHHELD)
         elif not isnan(estimate.value):
             estimate = estimate.noting(*self.notes)
-        setting = {"metric": metric, "at": at, "prevalence": prevalence, "versus": ""}
+        setting = {"metric": metric, "at": at, "prevalence": prevalence, "versus": "", "versus_kind": ""}
         return {**self._identity(), **setting, **estimate._asdict()}
 
     def rate(self, metric: str, hit: pd.Series | np.ndarray, if_empty: str = "no cases") -> Row:
@@ -133,9 +148,8 @@ class Audit:
     signals: dict[str, Slice]
     other_views: pd.DataFrame  # the answers in every view but the original
 
-    @property
-    def primary(self) -> str:
-        return primary_signal({name: len(signal.scored) for name, signal in self.signals.items()})
+    def primary(self, named: str | None) -> str:
+        return named or primary_signal({name: len(signal.scored) for name, signal in self.signals.items()})
 
 
 def in_order(signals: Iterable[str]) -> list[str]:
@@ -153,14 +167,22 @@ def audits(predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[Audit]:
     for (model, task), rows in predictions.sort_values("case_id").groupby(REPORTED_BY):
         original = rows["view"] == ORIGINAL
         slices = {
-            signal: Slice(cases.reset_index(drop=True), seed, draws, model, task, signal)
+            signal: Slice(
+                cases.reset_index(drop=True),
+                seed,
+                draws,
+                model,
+                task,
+                signal,
+                clip=clip_of(cases["confidence"].dropna().to_numpy()),
+            )
             for signal, cases in rows[original].groupby("signal")
         }
         others = rows[~original & (rows["signal"] == ANSWERS)]
         yield Audit(slices[ANSWERS], {name: slices[name] for name in in_order(slices)}, others)
 
 
-def by_model_and_task(*tables: pd.DataFrame) -> Iterator[tuple[str, str, list[pd.DataFrame]]]:
-    """Each model and task of the first table, with its part of every table."""
-    for model, task in tables[0][REPORTED_BY].drop_duplicates().itertuples(index=False):
-        yield model, task, [table[(table["model"] == model) & (table["task"] == task)] for table in tables]
+def split_by(columns: list[str], *tables: pd.DataFrame) -> Iterator[tuple[dict[str, str], list[pd.DataFrame]]]:
+    """Each combination of these columns in the first table, with its part of every table."""
+    for values in tables[0][columns].drop_duplicates().to_dict("records") if columns else [{}]:
+        yield values, [table[(table[columns] == pd.Series(values)).all(axis=1)] for table in tables]

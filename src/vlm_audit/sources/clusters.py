@@ -7,7 +7,10 @@ from scipy.sparse.csgraph import connected_components
 
 
 def clusters(cases: pd.DataFrame) -> pd.Series:
-    """A name for each set of rows linked by a case id, a patient or an image: the set's least case id."""
+    """A name for each set of rows linked by a case id, a patient or an image.
+
+    Resamples follow the names, so a set is named for its patient if it has one, and more rows do not change them.
+    """
     case_codes, _ = pd.factorize(cases["case_id"])
     links = []
     for column in ("patient_id", "image_id"):
@@ -16,4 +19,7 @@ def clusters(cases: pd.DataFrame) -> pd.Series:
             links.append(np.stack([case_codes, first])[:, first.notna()].astype(int))
     edges = np.concatenate([np.stack([case_codes, case_codes]), *links], axis=1)
     _, component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges))), directed=False)
-    return cases["case_id"].groupby(component[case_codes]).transform("min")
+    names = "unknown " + cases["case_id"]
+    if "patient_id" in cases:
+        names = ("patient " + cases["patient_id"].astype("str")).fillna(names)
+    return names.groupby(component[case_codes]).transform("min")

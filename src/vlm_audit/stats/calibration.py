@@ -1,12 +1,14 @@
-"""Calibration error, the error that chance alone gives, and discrimination."""
+"""Calibration error, and the error that chance alone gives."""
 
 import numpy as np
+from scipy.special import betaincinv
 
-from vlm_audit.stats.estimate import Estimate, blank
-from vlm_audit.stats.rates import Z
-from vlm_audit.stats.resampling import FEW, Patients, without_interval
+from vlm_audit.stats.estimate import Estimate
+from vlm_audit.stats.rates import averaging, effective_size
+from vlm_audit.stats.resampling import FEW, Patients, Sampled, Statistic, without_interval
 
-MANY = 30  # patients in the rarer class, below which a percentile interval for AUROC covers too seldom
+SURE = 3  # standard errors from 0, beyond which a bin's sign is taken as known
+WIDEST_STEP, FINEST_STEP = 0.1, 0.001
 
 
 def is_nearly_constant(confidence: np.ndarray) -> bool:
@@ -25,16 +27,43 @@ def bin_residuals(confidence: np.ndarray, correct: np.ndarray, patients: Patient
     return patients.sums_by(bin_of(confidence, bins), bins, correct - confidence).toarray()
 
 
-def ece(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int = 10) -> Estimate:
-    """The interval bounds the total error of the bins' signed gaps, so it can cover a true ECE of 0."""
+def _signed_gaps(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int) -> Statistic:
     residuals, sizes = bin_residuals(confidence, correct, patients, bins), patients.sizes
-    gaps = residuals.sum(axis=0) / len(correct)
-    value = float(np.abs(gaps).sum())
+    return lambda weights: weights @ residuals / (weights @ sizes)[:, None]
+
+
+def sampled_ece(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int = 10) -> Sampled:
+    """ECE sums the bins' absolute gaps, so noise adds to it in any bin whose true gap may be 0.
+
+    Going down, all of such a bin's noise is taken off, which lets the interval cover a true ECE of 0.
+    Going up, none is: ECE is never less than the sum of the gaps with their true signs, which is unbiased.
+    """
+    signed = _signed_gaps(confidence, correct, patients, bins)
+    gaps = patients.observed(signed)
+    noise = patients.resampled(signed) - gaps
+    # Resamples of a bin with no errors hardly vary, so its error is also worked out from the confidences.
+    spreads = patients.sums_by(bin_of(confidence, bins), bins, np.sqrt(confidence * (1 - confidence))).toarray()
+    error = np.maximum(noise.std(axis=0), np.linalg.norm(spreads, axis=0) / len(correct))
+    along = noise * np.where(gaps.round(12) < 0, -1, 1)
+    down = np.where(np.abs(gaps) > SURE * error, along, -np.abs(noise))
+    return Sampled(float(np.abs(gaps).sum()), down.sum(axis=1), along.sum(axis=1))
+
+
+def ece(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int = 10) -> Estimate:
+    sampled = sampled_ece(confidence, correct, patients, bins)
+    if patients.count < FEW:
+        return without_interval(sampled.value)
+    return sampled.estimate().widened(patients.margin).within(0, 1)
+
+
+def ece_percentile(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int = 10) -> Estimate:
+    """The interval that papers usually give. It lies too high, and may not even hold the estimate."""
+    signed = _signed_gaps(confidence, correct, patients, bins)
+    value = float(np.abs(patients.observed(signed)).sum())
     if patients.count < FEW:
         return without_interval(value)
-    errors = patients.resampled(lambda w: np.abs(w @ residuals / (w @ sizes)[:, None] - gaps).sum(axis=1))
-    half = float(np.percentile(errors, 95)) + patients.margin
-    return Estimate(value, value - half, value + half).within(0, 1)
+    low, high = np.percentile(np.abs(patients.resampled(signed)).sum(axis=1), [2.5, 97.5])
+    return Estimate(value, low, high, note="for comparison with papers: this interval lies too high")
 
 
 def ece_floor(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int = 10) -> Estimate:
@@ -58,30 +87,31 @@ def ece_floor(confidence: np.ndarray, correct: np.ndarray, patients: Patients, b
     return Estimate(float(floor) / patients.draws / count)
 
 
-def auroc(score: np.ndarray, positive: np.ndarray, patients: Patients, if_one_class: str = "one class") -> Estimate:
-    """The chance that a positive case scores above a negative one, a tie counting half."""
-    if positive.all() or not positive.any():
-        return blank(if_one_class)
-    distinct, level = np.unique(score, return_inverse=True)
-    ones, zeros = (patients.sums_by(level, len(distinct), side) for side in (positive, ~positive))
-
-    def area(weights: np.ndarray) -> np.ndarray:
-        above, below = weights @ ones, weights @ zeros
-        wins = (above * (below.cumsum(axis=1) - below / 2)).sum(axis=1)
-        return wins / above.sum(axis=1) / below.sum(axis=1)
-
-    sides = patients[positive], patients[~positive]
-    if (fewest := min(side.count for side in sides)) < FEW:
-        return Estimate(float(patients.observed(area)), note=f"no interval: fewer than {FEW} patients on one side")
-    (estimate,) = patients.percentiles(area)
-    if fewest < MANY or estimate.low == estimate.high or is_nearly_constant(score):  # resamples are too alike
-        return estimate.spanning(*_newcombe(estimate.value, *(side.effective for side in sides)))
-    return estimate
+def mce(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: int = 10) -> Estimate:
+    """The worst bin's gap. The interval follows from exact ones for the bins, which hold together."""
+    level = bin_of(confidence, bins)
+    members = [level == index for index in np.unique(level)]
+    claimed, right, sizes = np.transpose(
+        [(confidence[m].mean(), correct[m].mean(), effective_size(correct[m], patients[m])) for m in members]
+    )
+    gaps = np.abs(right - claimed)
+    note = f"answers in the worst bin: {members[gaps.argmax()].sum()}"
+    if patients.count < FEW:
+        return without_interval(gaps.max())
+    hits, misses, tail = right * sizes, (1 - right) * sizes, 0.025 / len(members)
+    low = np.where(hits > 0, betaincinv(hits, misses + 1, tail), 0) - claimed
+    high = np.where(misses > 0, betaincinv(hits + 1, misses, 1 - tail), 1) - claimed
+    return Estimate(gaps.max(), max(low.max(), -high.min(), 0), max(high.max(), -low.min()), note=note)
 
 
-def _newcombe(value: float, positives: float, negatives: float) -> tuple[float, float]:
-    """The score interval for an AUROC (Newcombe, 2006), to the nearest 0.0001."""
-    area = np.append(np.linspace(0, 1, 10_001), value)
-    shared = ((positives + negatives) / 2 - 1) * ((1 - area) / (2 - area) + area / (1 + area))
-    plausible = area[(area - value) ** 2 <= Z**2 * area * (1 - area) * (1 + shared) / (positives * negatives)]
-    return float(plausible.min()), float(plausible.max())
+def clip_of(confidence: np.ndarray) -> float:
+    """How far inside 0 and 1 a signal is kept, so that its logit is finite: half its step, if it has steps."""
+    step = min(np.diff(np.unique(np.append(confidence, [0, 1]).round(12))).min(), WIDEST_STEP)
+    return float(step / 2) if round(step, 9) >= FINEST_STEP else 1e-6
+
+
+def nll(clipped: np.ndarray, correct: np.ndarray, patients: Patients) -> Estimate:
+    """The margin is scaled by what an error that the sample lacks would cost."""
+    if_right, if_wrong = -np.log(clipped), -np.log1p(-clipped)
+    (estimate,) = patients.percentiles(averaging(np.where(correct, if_right, if_wrong), patients))
+    return estimate.widened(patients.margin * float(np.maximum(if_right, if_wrong).mean())).within(0, np.inf)

@@ -1,6 +1,6 @@
 """A number with its interval, or a blank with its reason."""
 
-from math import isnan, nan
+from math import hypot, isnan, nan
 from typing import NamedTuple
 
 
@@ -19,7 +19,12 @@ class Estimate(NamedTuple):
         return self if isnan(self.low) else self._replace(low=min(self.low, low), high=max(self.high, high))
 
     def widened(self, margin: float) -> "Estimate":
-        return self._replace(low=self.low - margin, high=self.high + margin)
+        """As Wilson's interval is beside the normal one: by the margin, and by twice that where it has collapsed."""
+        below, above = (margin + hypot(end - self.value, margin) for end in (self.low, self.high))
+        return self._replace(low=self.value - below, high=self.value + above)
+
+    def negated(self) -> "Estimate":
+        return self._replace(value=0 - self.value, low=0 - self.high, high=0 - self.low)
 
     def within(self, least: float, most: float) -> "Estimate":
         return self if isnan(self.low) else self._replace(low=max(self.low, least), high=min(self.high, most))

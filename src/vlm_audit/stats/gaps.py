@@ -1,12 +1,11 @@
 """Whether a group's outcomes differ from the rest's by more than chance."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
-from vlm_audit.stats.calibration import bin_residuals
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.resampling import FEW, Patients
 
@@ -82,30 +81,39 @@ def _whole_patients(group: np.ndarray, patients: Patients) -> np.ndarray | None:
     return of_patient if (of_patient[patients.codes] == group).all() else None
 
 
-def _shuffled(random: np.random.Generator, values: np.ndarray, size: int) -> np.ndarray:
-    return random.permuted(np.tile(values, (size, 1)), axis=1)
-
-
 def _sign_flips(sums: np.ndarray) -> Null:
-    return lambda random, size: random.choice([-1.0, 1.0], (size, len(sums))) @ sums
+    return lambda random, size: (2 * random.integers(2, size=(size, len(sums)), dtype=np.int8) - 1) @ sums
+
+
+def _subset_sums(rows: np.ndarray, count: int) -> Null:
+    """The sum of `count` random rows. Only how many of each kind are taken matters, which is quick to draw."""
+    kinds, counts = np.unique(rows, return_counts=True, axis=0)
+    method: Literal["marginals", "count"] = "marginals" if len(kinds) <= len(rows) / 20 else "count"
+    return lambda random, size: random.multivariate_hypergeometric(counts, count, size, method) @ kinds
 
 
 def _within_strata(e: np.ndarray, member: np.ndarray, level: np.ndarray) -> Null:
-    strata = [level == k for k in range(level.max() + 1)]
-    return lambda random, size: np.sum([_shuffled(random, member[s], size) @ e[s] for s in strata], axis=0)
+    strata = [_subset_sums(e[level == k], member[level == k].sum()) for k in np.unique(level)]
+    return lambda random, size: np.sum([draw(random, size) for draw in strata], axis=0)
 
 
 def _between_patients(e: np.ndarray, member: np.ndarray, level: np.ndarray, patients: Patients) -> Null:
-    sums, totals = patients.sums(e), np.bincount(level)
+    totals = np.bincount(level)
     counts = patients.sums_by(level, len(totals), np.ones(len(e))).toarray()
+    of_members = _subset_sums(np.column_stack([patients.sums(e), counts]), member.sum())
 
     def draw(random: np.random.Generator, size: int) -> np.ndarray:
-        shuffled = _shuffled(random, member, size).astype(float)
-        inside = shuffled @ counts
-        spread = (inside * (1 - inside / totals)).sum(axis=1)
-        return np.divide(shuffled @ sums, spread, out=np.full(size, np.inf), where=spread > 1e-9)
+        sums = of_members(random, size)
+        spread = (sums[:, 1:] * (1 - sums[:, 1:] / totals)).sum(axis=1)
+        return np.divide(sums[:, 0], spread, out=np.full(size, np.inf), where=spread > 1e-9)
 
     return draw
+
+
+def holm(p: np.ndarray) -> np.ndarray:
+    order, adjusted = np.argsort(p), np.empty(len(p))
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return adjusted.clip(max=1)
 
 
 def _largest_p(value: float, nulls: list[Null], patients: Patients) -> float:
@@ -116,28 +124,3 @@ def _largest_p(value: float, nulls: list[Null], patients: Patients) -> float:
         if exceedances.max() >= ENOUGH_EXCEEDANCES:
             break
     return float(1 + exceedances.max()) / (1 + drawn)
-
-
-def ece_spread(
-    confidence: np.ndarray, correct: np.ndarray, group: np.ndarray, patients: Patients, bins: int = 10
-) -> dict[str, Estimate]:
-    """The groups' largest ECE against their smallest, and the mean such gap when groups are shuffled."""
-    names, level = np.unique(group, return_inverse=True)
-    # A patient with cases in two groups (an age that crosses a cut) is shuffled as two.
-    units = Patients.of(patients.codes * len(names) + level, patients.seed, patients.draws)
-    of_unit = np.zeros(units.count, int)
-    of_unit[units.codes] = level
-    residuals, sizes = bin_residuals(confidence, correct, units, bins), units.sizes
-
-    def eces(assigned: np.ndarray) -> np.ndarray:
-        sides: Iterator[np.ndarray] = (assigned == k for k in range(len(names)))
-        return np.array([np.abs(side @ residuals).sum(axis=-1) / (side @ sizes) for side in sides])
-
-    observed, random = eces(of_unit), np.random.default_rng(patients.seed)
-    by_chance = [np.ptp(eces(_shuffled(random, of_unit, size)), axis=0) for size in units.blocks(units.count)]
-    least, most = float(observed.min()), float(observed.max())
-    return {
-        "ece_gap": Estimate(most - least, note="not a test: equally calibrated groups have a gap too"),
-        "ece_gap_floor": Estimate(float(np.concatenate(by_chance).mean())),
-        "ece_ratio": Estimate(most / least) if least > 1e-12 else blank("the smallest ECE is 0"),
-    }

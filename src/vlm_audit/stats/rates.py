@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from vlm_audit.stats.estimate import Estimate, blank
-from vlm_audit.stats.resampling import FEW, Patients
+from vlm_audit.stats.resampling import FEW, Patients, Statistic
 
 Z = float(ndtri(0.975))
 
@@ -20,10 +20,10 @@ def proportion(hit: np.ndarray, patients: Patients, if_empty: str = "no cases") 
     if not len(hit):
         return blank(if_empty)
     share = float(hit.mean())
-    return Estimate(share, *wilson(share, _effective_size(hit, patients)))
+    return Estimate(share, *wilson(share, effective_size(hit, patients)))
 
 
-def _effective_size(hit: np.ndarray, patients: Patients) -> float:
+def effective_size(hit: np.ndarray, patients: Patients) -> float:
     if not patients.clustered:
         return len(hit)
     share, sizes, hits = hit.mean(), patients.sizes, patients.sums(hit)
@@ -38,9 +38,13 @@ def _effective_size(hit: np.ndarray, patients: Patients) -> float:
 
 def mean(values: np.ndarray, patients: Patients, least: float = 0, most: float = 1) -> Estimate:
     """A percentile interval widened by the patients' margin."""
-    sums, sizes = patients.sums(values), patients.sizes
-    (estimate,) = patients.percentiles(lambda weights: weights @ sums / (weights @ sizes))
+    (estimate,) = patients.percentiles(averaging(values, patients))
     return estimate.widened(patients.margin).within(least, most)
+
+
+def averaging(values: np.ndarray, patients: Patients) -> Statistic:
+    sums, sizes = patients.sums(values), patients.sizes
+    return lambda weights: weights @ sums / (weights @ sizes)
 
 
 def balanced_accuracy(correct: np.ndarray, label: np.ndarray, patients: Patients) -> Estimate:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +13,7 @@ from vlm_audit.stats.estimate import Estimate
 
 FEW = 5  # resamples of fewer patients than this say nothing about spread
 BLOCK = 2_000_000  # cells of a matrix of draws that are held at once
+REMEMBERED = 8_000_000  # weights up to this many are kept, since every statistic of a slice uses the same
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
@@ -63,18 +66,24 @@ class Patients:
         for start in range(0, self.draws, size):
             yield min(size, self.draws - start)
 
+    def folds(self, count: int) -> np.ndarray:
+        """Each case's fold. A patient's cases share one."""
+        return np.random.default_rng(self.seed).permutation(self.count)[self.codes] % count
+
     def resampled(self, statistic: Statistic) -> np.ndarray:
-        random, results = np.random.default_rng(self.seed), []
-        for size in self.blocks(len(self.codes)):
-            picks = random.integers(self.count, size=(size, self.count)) + self.count * np.arange(size)[:, None]
-            weights = np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(float)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                results.append(statistic(weights))
-        return np.concatenate(results)
+        source = _remembered if self.count * self.draws <= REMEMBERED else _weights
+        blocks = source(self.count, self.seed, tuple(self.blocks(len(self.codes))))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.concatenate([statistic(weights.astype(float)) for weights in blocks])
 
     def observed(self, statistic: Statistic) -> np.ndarray:
         with np.errstate(divide="ignore", invalid="ignore"):
             return statistic(np.ones((1, self.count)))[0]
+
+    def sampled(self, statistic: Statistic) -> "Sampled":
+        value = float(self.observed(statistic))
+        offsets = self.resampled(statistic) - value
+        return Sampled(value, offsets, offsets)
 
     def percentiles(self, statistic: Statistic) -> list[Estimate]:
         """Each column of a statistic, with its 95% percentile interval."""
@@ -86,6 +95,37 @@ class Patients:
             Estimate(value, min(low, value), max(high, value))
             for value, low, high in zip(values.tolist(), *ends.tolist(), strict=True)
         ]
+
+
+def _weights(count: int, seed: int, sizes: tuple[int, ...]) -> Iterator[np.ndarray]:
+    random = np.random.default_rng(seed)
+    for size in sizes:
+        picks = random.integers(count, size=(size, count)) + count * np.arange(size)[:, None]
+        yield np.bincount(picks.ravel(), minlength=picks.size).reshape(picks.shape).astype(np.uint8)
+
+
+@lru_cache(maxsize=16)
+def _remembered(count: int, seed: int, sizes: tuple[int, ...]) -> list[np.ndarray]:
+    return list(_weights(count, seed, sizes))
+
+
+class Sampled(NamedTuple):
+    """A statistic, and for each resample how far below and above it the truth could be.
+
+    The two differ only for a statistic whose bias is unknown.
+    """
+
+    value: float
+    down: np.ndarray
+    up: np.ndarray
+
+    def __sub__(self, other: "Sampled") -> "Sampled":
+        """Both must come from the same resamples."""
+        return Sampled(self.value - other.value, self.down - other.up, self.up - other.down)
+
+    def estimate(self) -> Estimate:
+        below, above = np.nanpercentile(self.down, 2.5), np.nanpercentile(self.up, 97.5)
+        return Estimate(self.value, self.value + min(float(below), 0), self.value + max(float(above), 0))
 
 
 def without_interval(value: float) -> Estimate:

@@ -1,26 +1,37 @@
-"""Reliability diagrams."""
+"""Reliability diagrams, and ECE before and after recalibration."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from vlm_audit.analysis.plotting import GREY, Drawn, draw_reliability, figures, panels
+from vlm_audit.analysis.plotting import GREY, Drawn, draw_reliability, figures, forest, panels, with_floors
 from vlm_audit.analysis.slices import in_order
 
 CAPTION = (
     "Accuracy against mean confidence in each bin, with 95% intervals and the number of cases. "
     "A calibrated model lies on the dashed line, and an overconfident one below it."
 )
+RECALIBRATIONS = {"ece": "as given", "ece_scaled": "temperature", "ece_platt": "Platt"}
+RECALIBRATION_CAPTION = (
+    "ECE before and after recalibration, scored on patients that it was not fitted to, with 95% intervals. "
+    "Recalibration makes a signal honest, not informative: a useless one ends near 0 too."
+)
 
 
 def draw_calibration(estimates: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
-    return figures(_reliability, estimates, curves)
+    return figures(_draw, estimates, curves[curves["curve"] == "reliability"])
 
 
-def _reliability(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
-    if not (signals := in_order(curves["signal"])):
-        return
-    value = estimates.set_index(["signal", "metric"])["value"]
+def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
+    if signals := in_order(curves["signal"]):
+        yield _reliability(estimates, curves, signals)
+        rows = with_floors(estimates, RECALIBRATIONS)
+        figure = forest(rows.assign(panel="", place=rows["signal"]), [""], list(RECALIBRATIONS.values()), "ECE")
+        yield Drawn("recalibration", RECALIBRATION_CAPTION, figure)
+
+
+def _reliability(estimates: pd.DataFrame, curves: pd.DataFrame, signals: list[str]) -> Drawn:
+    value = estimates[estimates["versus"] == ""].set_index(["signal", "metric"])["value"]
     titles = [f"{name}\nECE {value[name, 'ece']:.3f}, floor {value[name, 'ece_floor']:.3f}" for name in signals]
     figure, grid = panels(titles, "Confidence", "Accuracy")
     for axes, signal in zip(grid, signals, strict=True):
@@ -30,4 +41,4 @@ def _reliability(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Draw
             axes.annotate(
                 point.n, (point.x, point.high), (0, 2), textcoords="offset points", ha="center", size=7, color=GREY
             )
-    yield Drawn("reliability", CAPTION, figure)
+    return Drawn("reliability", CAPTION, figure)

@@ -1,12 +1,20 @@
 """Accuracy of the answers, and calibration of each signal, over all cases."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.analysis.measures import answer_measures, reliability, signal_measures
-from vlm_audit.analysis.slices import Row, audits
-from vlm_audit.stats.estimate import blank
+from vlm_audit.analysis import scaling
+from vlm_audit.analysis.measures import answer_measures, correlations, reliability, signal_measures
+from vlm_audit.analysis.slices import Row, Slice, audits
+from vlm_audit.pipelines.calibration.differences import paired_differences
+from vlm_audit.stats.calibration import bin_of
+from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.study import Calibration, Resampling
+
+HISTOGRAM_BINS = 20
 
 
 def estimate_calibration(
@@ -14,11 +22,25 @@ def estimate_calibration(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     estimates: list[Row] = []
     curves: list[Row] = []
-    for audit in audits(predictions, seed, resampling.draws):
+    study = list(audits(predictions, seed, resampling.draws))
+    for audit in study:
         estimates += answer_measures(audit.answers)
         if not audit.signals:
             estimates.append(audit.answers.row("ece", blank("the predictions have no confidence column")))
         for signal in audit.signals.values():
-            estimates += signal_measures(signal, settings.bins)
-            curves += reliability(signal, settings.bins)
+            estimates += [*signal_measures(signal, settings), scaling.temperature(signal)]
+            for name, scaled in scaling.recalibrated(signal, settings.folds).items():
+                estimates += scaling.ece_after(name, scaled, settings.bins)
+            curves += [*reliability(signal, settings.bins), *_distribution(signal.scored)]
+        estimates += correlations(list(audit.signals.values()))
+    estimates += paired_differences(study, settings.bins)
     return schemas.table(schemas.ESTIMATES, estimates), schemas.table(schemas.CURVES, curves)
+
+
+def _distribution(scored: Slice) -> Iterator[Row]:
+    """The share of all answers that are in each bin and right, or wrong. `at` is the bin's lower edge."""
+    level = bin_of(scored.confidence, HISTOGRAM_BINS)
+    for curve, keep in (("right_answers", scored.correct), ("wrong_answers", ~scored.correct)):
+        for index, count in zip(*np.unique(level[keep], return_counts=True), strict=True):
+            edge, centre = index / HISTOGRAM_BINS, (index + 0.5) / HISTOGRAM_BINS
+            yield scored.point(curve, edge, centre, Estimate(count / len(scored)))

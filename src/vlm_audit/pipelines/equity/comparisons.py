@@ -9,9 +9,8 @@ import pandas as pd
 
 from vlm_audit.analysis.measures import NO_POSITIVE
 from vlm_audit.analysis.slices import Audit, Row, Slice
-from vlm_audit.schemas import ANSWERS, GROUP, MISSING, attributes
-from vlm_audit.stats.estimate import Estimate
-from vlm_audit.stats.gaps import LEVEL, Gap, confidence_strata, gap, untested
+from vlm_audit.schemas import GROUP, MISSING, attributes
+from vlm_audit.stats.gaps import LEVEL, Gap, confidence_strata, gap, holm, untested
 from vlm_audit.stats.resampling import FEW
 
 DRAWS_PER_COMPARISON = 200  # so that the smallest possible p survives the correction
@@ -36,7 +35,7 @@ def comparable(cases: Slice, attribute: str) -> list[str]:
     return [part.group for part in cases.groups(attribute) if part.group != MISSING and not part.withheld]
 
 
-def compare_groups(audit: Audit) -> Iterator[Row]:
+def compare_groups(audit: Audit, primary: str) -> Iterator[Row]:
     """A family is one signal's gaps and the answers' gaps, over every attribute.
 
     The answers' gaps are reported as adjusted in the primary signal's family.
@@ -49,7 +48,7 @@ def compare_groups(audit: Audit) -> Iterator[Row]:
         name: list(_compare(replace(signal, draws=draws), SIGNAL_GAPS, groups))
         for name, signal in audit.signals.items()
     }
-    for name in [ANSWERS, *sorted(of_signals, key=lambda name: name == audit.primary)]:
+    for name in [*of_signals.keys() - {primary}, primary]:
         _adjust(of_answers + of_signals.get(name, []))
     for comparison in of_answers + [item for items in of_signals.values() for item in items]:
         yield from _rows(comparison)
@@ -92,12 +91,9 @@ def _test(metric: str, basis: Slice, group: str, within_labels: bool = False) ->
 
 
 def _adjust(family: list[_Comparison]) -> None:
-    from statsmodels.stats.multitest import multipletests  # slow to import
-
-    if tested := [comparison for comparison in family if not isnan(comparison.result.estimate.p)]:
-        adjusted = multipletests([comparison.result.estimate.p for comparison in tested], method="holm")[1]
-        for comparison, p in zip(tested, adjusted, strict=True):
-            comparison.p_adjusted = p
+    tested = [comparison for comparison in family if not isnan(comparison.result.estimate.p)]
+    for comparison, p in zip(tested, holm(np.array([each.result.estimate.p for each in tested])), strict=True):
+        comparison.p_adjusted = p
 
 
 def _rows(comparison: _Comparison) -> Iterator[Row]:
@@ -107,7 +103,8 @@ def _rows(comparison: _Comparison) -> Iterator[Row]:
         if not within.p <= LEVEL:  # losing significance is not enough, since the second test may have no power
             gone = abs(within.value) < abs(estimate.value) / 2 and not within.low <= estimate.value <= within.high
             estimate = estimate.noting(CASE_MIX if gone else PERHAPS_CASE_MIX)
-    mirrored = Estimate(0 - estimate.value, 0 - estimate.high, 0 - estimate.low, estimate.p, estimate.note)
-    for group, shown in zip(comparison.groups, [estimate, mirrored], strict=False):
+    for group, shown in zip(comparison.groups, [estimate, estimate.negated()], strict=False):
         side = replace(cases, group=group)
         yield side.row(metric, shown) | {"p_adjusted": comparison.p_adjusted, "detectable_gap": detectable.value}
+        if metric == "accuracy_gap":
+            yield side.row("detectable_gap", detectable)

@@ -1,15 +1,41 @@
-"""Reliability diagrams by group."""
+"""Reliability and ECE by group, and the gaps between groups."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, panels
+from vlm_audit.analysis.measures import GAPS
+from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, forest, legend, panels, with_floors
 from vlm_audit.analysis.slices import in_order
+from vlm_audit.stats.gaps import LEVEL
+
+SCALINGS = {"ece": "as given", "ece_scaled": "one temperature", "ece_group_scaled": "a temperature for each group"}
+ECE_CAPTION = (
+    "ECE in each group, before and after temperature scaling out of fold, with 95% intervals. "
+    "A smaller group has a higher ECE by chance alone."
+)
+GAP_CAPTION = (
+    "Each group minus the rest, with 95% intervals. A mark is filled only where the gap is significant after "
+    "adjusting for the number of comparisons. The intervals are not adjusted, so a few will miss 0 by chance."
+)
 
 
 def draw_equity(estimates: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
-    return figures(_by_group, estimates, curves)
+    return figures(_draw, estimates, curves)
+
+
+def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
+    of_groups = estimates[estimates["group"] != ""]
+    of_groups = of_groups.assign(place=of_groups["attribute"] + ": " + of_groups["group"])
+    signals = in_order(estimates["signal"])
+    if len(gaps := of_groups[of_groups["metric"].isin(GAPS) & of_groups["value"].notna()]):
+        titles = {metric: name.capitalize() for metric, name in GAPS.items()}
+        gaps = gaps.assign(panel=gaps["metric"].map(titles), series=gaps["signal"], hollow=gaps["p_adjusted"] > LEVEL)
+        yield Drawn("gaps", GAP_CAPTION, forest(gaps, list(titles.values()), signals, "Gap"))
+    if len(eces := with_floors(of_groups, SCALINGS)):
+        figure = forest(eces.assign(panel=eces["signal"]), signals, list(SCALINGS.values()), "ECE")
+        yield Drawn("ece_by_group", ECE_CAPTION, figure)
+    yield from _by_group(estimates, curves)
 
 
 def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
@@ -23,7 +49,7 @@ def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
                     marks[f"{attribute}: {group} ({sizes[attribute, group]} cases)"] = draw_reliability(
                         axes, shown, series
                     )
-        figure.legend(marks.values(), marks, loc="outside lower center", ncols=min(len(marks), len(signals), 4))
+        legend(figure, marks)
         caption = (
             f"Accuracy against confidence by {attribute}, with 95% intervals. "
             "A larger mark holds a larger share of its group's cases."

@@ -1,20 +1,22 @@
 """Calibration's measures for each group, and the gaps between groups."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.analysis.measures import answer_measures, reliability, signal_measures
-from vlm_audit.analysis.slices import Row, Slice, audits
-from vlm_audit.pipelines.equity.comparisons import TOO_FEW_GROUPS, comparable, compare_groups
+from vlm_audit.analysis import scaling
+from vlm_audit.analysis.measures import answer_measures, correlations, reliability, signal_measures
+from vlm_audit.analysis.slices import Audit, Row, Slice, audits
+from vlm_audit.pipelines.equity.comparisons import compare_groups
+from vlm_audit.pipelines.equity.spread import rankings, spread
 from vlm_audit.stats.estimate import blank
-from vlm_audit.stats.gaps import ece_spread
 from vlm_audit.study import Calibration, Resampling
 
 
 def estimate_equity(
-    predictions: pd.DataFrame, seed: int, resampling: Resampling, settings: Calibration
+    predictions: pd.DataFrame, seed: int, resampling: Resampling, settings: Calibration, primary: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     estimates: list[Row] = []
     curves: list[Row] = []
@@ -22,26 +24,35 @@ def estimate_equity(
         attributes = schemas.attributes(audit.answers.cases)
         if not attributes:
             estimates.append(audit.answers.row("ece_gap", blank("no groups are named")))
+            continue
         for attribute in attributes:
-            for group in audit.answers.groups(attribute):
-                estimates += answer_measures(group)
-            for signal in audit.signals.values():
-                for group in signal.groups(attribute):
-                    estimates += signal_measures(group, settings.bins)
-                    curves += reliability(group, settings.bins)
-                estimates += _spread(signal, attribute, settings.bins)
-        estimates += compare_groups(audit)
+            estimates += _of_attribute(audit, attribute, settings)
+        for signal in audit.signals.values():
+            recalibrated = scaling.recalibrated(signal, settings.folds)
+            for attribute in attributes:
+                estimates += _of_signal(signal, recalibrated, attribute, settings)
+                curves += [point for group in signal.groups(attribute) for point in reliability(group, settings.bins)]
+        estimates += compare_groups(audit, audit.primary(primary))
     return schemas.table(schemas.ESTIMATES, estimates), schemas.table(schemas.CURVES, curves)
 
 
-def _spread(signal: Slice, attribute: str, bins: int) -> Iterator[Row]:
-    names = comparable(signal.scored, attribute)
-    cases = signal.scored.among(attribute, names)
-    if len(names) < 2:
-        reason = blank(TOO_FEW_GROUPS if len(signal.scored) else signal.why_unscored)
-        spread = dict.fromkeys(("ece_gap", "ece_gap_floor", "ece_ratio"), reason)
-    else:
-        groups = cases.cases[schemas.GROUP + attribute].to_numpy(str)
-        spread = ece_spread(cases.confidence, cases.correct, groups, cases.patients, bins)
-    for metric, estimate in spread.items():
-        yield cases.row(metric, estimate)
+def _of_attribute(audit: Audit, attribute: str, settings: Calibration) -> Iterator[Row]:
+    for group in audit.answers.groups(attribute):
+        yield from answer_measures(group)
+    for signals in zip(*(signal.groups(attribute) for signal in audit.signals.values()), strict=True):
+        yield from correlations(signals)
+    yield from rankings(audit, attribute, settings.bins)
+
+
+def _of_signal(signal: Slice, recalibrated: dict[str, Slice], attribute: str, settings: Calibration) -> Iterator[Row]:
+    for group in signal.groups(attribute):
+        yield from signal_measures(group, settings)
+        yield scaling.temperature(group)
+    yield from spread(signal, attribute, settings.bins)
+
+    by_group = scaling.scaled_by_group(signal, attribute, settings.folds)
+    yield from scaling.ece_after("group_scaled", replace(by_group, attribute=attribute), settings.bins)
+    for name, scaled in {**recalibrated, "group_scaled": by_group}.items():
+        for group in scaled.groups(attribute):
+            yield from scaling.ece_after(name, group, settings.bins)
+        yield from spread(scaled, attribute, settings.bins, after=name)

@@ -9,7 +9,13 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 estimate_equity,
-                ["predictions", "params:study.seed", "params:resampling", "params:calibration"],
+                [
+                    "predictions",
+                    "params:study.seed",
+                    "params:resampling",
+                    "params:calibration",
+                    "params:study.primary_signal",
+                ],
                 ["equity_estimates", "equity_curves"],
                 name="estimate_equity",
             ),

@@ -7,12 +7,14 @@ from importlib.metadata import version
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from vlm_audit.analysis.slices import by_model_and_task
-from vlm_audit.pipelines.reporting.findings import GAPS, findings
+from vlm_audit.analysis.measures import GAPS
+from vlm_audit.analysis.slices import split_by
+from vlm_audit.pipelines.reporting.findings import findings
 from vlm_audit.pipelines.reporting.results import Results, interval, known, number, sentence
-from vlm_audit.schemas import STATUSES
+from vlm_audit.pipelines.reporting.verdicts import primary_of
+from vlm_audit.schemas import REPORTED_BY, STATUSES
 from vlm_audit.stats.gaps import LEVEL
-from vlm_audit.study import Protocol, Resampling, Study, Task
+from vlm_audit.study import Calibration, Protocol, Resampling, Study, Task
 
 ANALYSES = ("calibration", "equity", "deferral", "grounding")
 
@@ -22,15 +24,16 @@ def write_report(
     tasks: dict[str, Task],
     protocol: Protocol,
     resampling: Resampling,
-    cohort: pd.DataFrame,
-    provenance: pd.DataFrame,
+    calibration: Calibration,
     **tables: pd.DataFrame,
 ) -> str:
     audits = []
     estimates, figures = ([tables[f"{name}_{kind}"] for name in ANALYSES] for kind in ("estimates", "figures"))
-    for model, task, own in by_model_and_task(*estimates, *figures):
+    for audit, (*own, verdicts) in split_by(REPORTED_BY, *estimates, *figures, tables["verdicts"]):
         results = dict(zip(ANALYSES, map(Results, own[: len(estimates)], own[len(estimates) :]), strict=True))
-        audits.append({"model": model, "task": task, "findings": findings(results), **results})
+        signal = primary_of(results["calibration"], study.primary_signal)
+        audits.append({**audit, "findings": findings(results, verdicts, signal), **results})
+    cohort = pd.concat([tables["cohort"], tables["imported_cohort"]]).sort_values("task", kind="stable")
 
     pages = Environment(
         loader=PackageLoader(__package__),
@@ -43,6 +46,7 @@ def write_report(
         "number": number,
         "interval": interval,
         "sentence": sentence,
+        "compared": Results.compared,
         "base64": lambda png: base64.b64encode(png).decode(),
     }
     pages.tests["known"] = known
@@ -54,7 +58,9 @@ def write_report(
         resampling=resampling,
         audits=audits,
         cohort=list(cohort.itertuples()),
-        provenance=list(provenance.itertuples()),
+        provenance=list(tables["provenance"].itertuples()),
+        comparison=tables["comparison_figures"],
+        calibration=calibration,
         simulated=[name for name, task in tasks.items() if task.source.simulated],
         date=f"{datetime.now(UTC):%Y-%m-%d}",
         version=version("vlm-audit"),

@@ -1,10 +1,28 @@
 from kedro.pipeline import Node, Pipeline
 
+from vlm_audit.pipelines.reporting.figures import draw_comparison
 from vlm_audit.pipelines.reporting.nodes import ANALYSES, write_report
+from vlm_audit.pipelines.reporting.verdicts import decide_verdicts
 
 
 def create_pipeline() -> Pipeline:
     results = [f"{analysis}_{kind}" for analysis in ANALYSES for kind in ("estimates", "figures")]
-    inputs = {name: name for name in ["cohort", "provenance", *results]}
-    settings = {name: f"params:{name}" for name in ("study", "tasks", "protocol", "resampling")}
-    return Pipeline([Node(write_report, inputs | settings, "report", name="write_report")])
+    tables = ["cohort", "imported_cohort", "provenance", "verdicts", "comparison_figures", *results]
+    settings = {name: f"params:{name}" for name in ("study", "tasks", "protocol", "resampling", "calibration")}
+    return Pipeline(
+        [
+            Node(
+                decide_verdicts,
+                ["calibration_estimates", "equity_estimates", "params:verdicts", "params:study.primary_signal"],
+                "verdicts",
+                name="decide_verdicts",
+            ),
+            Node(
+                draw_comparison,
+                ["calibration_estimates", "calibration_curves", "equity_estimates"],
+                "comparison_figures",
+                name="draw_comparison",
+            ),
+            Node(write_report, {name: name for name in tables} | settings, "report", name="write_report"),
+        ]
+    )

@@ -1,6 +1,6 @@
 """Looking up one model and task's estimates, and writing them as text."""
 
-from dataclasses import dataclass
+from collections import defaultdict
 from math import isnan
 from typing import Any
 
@@ -9,32 +9,40 @@ import pandas as pd
 from vlm_audit.analysis.slices import in_order
 
 
-@dataclass
 class Results:
     """One analysis's estimates and figures for one model and task."""
 
-    estimates: pd.DataFrame
-    figures: pd.DataFrame
+    def __init__(self, estimates: pd.DataFrame, figures: pd.DataFrame | None = None) -> None:
+        self.rows, self.figures = list(estimates.itertuples()), figures
+        self._of_metric = defaultdict(list)
+        for row in self.rows:
+            self._of_metric[row.metric].append(row)
 
     def find(self, **wanted: Any) -> list[Any]:
-        """The rows with these values. A list gives alternatives."""
-        keep = pd.Series(True, index=self.estimates.index)
+        """The rows with these values. A list gives alternatives, and None a blank number."""
+        rows = self._of_metric[wanted["metric"]] if isinstance(wanted.get("metric"), str) else self.rows
         for column, value in wanted.items():
-            keep &= self.estimates[column].isin(value if isinstance(value, list) else [value])
-        return list(self.estimates[keep].itertuples())
+            values = value if isinstance(value, list) else [value]
+            rows = [row for row in rows if (own := getattr(row, column)) in values or (value is None and isnan(own))]
+        return rows
 
     def one(self, metric: str, signal: str = "", attribute: str = "", group: str = "", **wanted: Any) -> Any:
         """At the sample's own prevalence, unless another is asked for. None where there is no such row."""
-        wanted = {"prevalence": float("nan"), **wanted}
+        wanted = {"prevalence": None, **wanted}
         return next(iter(self.find(metric=metric, signal=signal, attribute=attribute, group=group, **wanted)), None)
 
     def distinct(self, column: str, **wanted: Any) -> list[Any]:
         values = (getattr(row, column) for row in self.find(**wanted))
         return list(dict.fromkeys(value for value in values if value != "" and not pd.isna(value)))
 
+    def compared(self, kind: str) -> list[Any]:
+        """A row of each paired comparison, taken one way round."""
+        rows = self.find(metric=["accuracy_difference", "ece_difference"], versus_kind=kind)
+        return [row for row in rows if getattr(row, kind) < row.versus]
+
     @property
     def signals(self) -> list[str]:
-        return in_order(self.estimates["signal"])
+        return in_order(row.signal for row in self.rows)
 
 
 def known(row: Any) -> bool:

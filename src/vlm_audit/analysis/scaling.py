@@ -1,0 +1,70 @@
+"""A signal recalibrated out of fold, as further signals of the same cases."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import logit
+
+from vlm_audit.analysis.slices import Row, Slice
+from vlm_audit.schemas import GROUP
+from vlm_audit.stats import calibration, recalibration
+from vlm_audit.stats.estimate import blank
+from vlm_audit.stats.recalibration import Fitter, fit_platt, fit_temperature, out_of_fold
+from vlm_audit.stats.resampling import FEW
+
+TOO_FEW = f"fewer than {FEW} patients is too few to fit on some and score on others"
+
+
+def recalibrated(signal: Slice, folds: int) -> dict[str, Slice]:
+    """With one map for all cases, by the name that its metrics end in."""
+    return {"scaled": _scaled(signal, fit_temperature, folds), "platt": _scaled(signal, fit_platt, folds)}
+
+
+def scaled_by_group(signal: Slice, attribute: str, folds: int) -> Slice:
+    """With a temperature for each group, on the same folds. A group too small for its own takes the global one."""
+    scored, result = signal.scored, _scaled(signal, fit_temperature, folds)
+    if not len(result.scored):
+        return result
+    confidence, fold, notes = result.confidence.copy(), scored.patients.folds(folds), set()
+    groups = scored.cases[GROUP + attribute].to_numpy(str)
+    for name in np.unique(groups):
+        own = groups == name
+        if scored.patients[own].count < FEW or len(np.unique(fold[own])) < 2:
+            notes.add("a group too small for its own temperature has the global one")
+            continue
+        confidence[own], limits = out_of_fold(
+            fit_temperature, logit(scored.clipped[own]), scored.correct[own], fold[own]
+        )
+        notes |= {f"in a fold of some group, {limit}" for limit in limits}
+    return _with(scored, confidence, sorted(notes))
+
+
+def _scaled(signal: Slice, fitter: Fitter, folds: int) -> Slice:
+    scored = signal.scored
+    if scored.patients.count < FEW:
+        reason = TOO_FEW if len(scored) else signal.why_unscored
+        return replace(scored, cases=scored.cases[:0], notes=(reason,), derived=True)
+    return _with(scored, *out_of_fold(fitter, logit(scored.clipped), scored.correct, scored.patients.folds(folds)))
+
+
+def _with(scored: Slice, confidence: np.ndarray, notes: list[str]) -> Slice:
+    cases = scored.cases.assign(confidence=confidence)
+    return replace(scored, cases=cases, notes=(scored.clip_note, *notes), derived=True)
+
+
+def temperature(signal: Slice) -> Row:
+    scored = signal.scored
+    if not len(scored):
+        return scored.row("temperature", blank(signal.why_unscored))
+    estimate = recalibration.temperature(logit(scored.clipped), scored.correct, scored.patients)
+    return scored.row("temperature", estimate.noting(scored.clip_note))
+
+
+def ece_after(name: str, signal: Slice, bins: int) -> Iterator[Row]:
+    scored = signal.scored
+    for metric, measure in ((f"ece_{name}", calibration.ece), (f"ece_{name}_floor", calibration.ece_floor)):
+        if len(scored):
+            yield scored.row(metric, measure(scored.confidence, scored.correct, scored.patients, bins))
+        else:
+            yield scored.row(metric, blank(signal.why_unscored))

@@ -1,0 +1,141 @@
+"""Figures that set a study's models and tasks side by side."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from vlm_audit.analysis.plotting import COLOURS, GREY, MARKERS, Drawn, figures, forest, legend, panels, wrapped
+from vlm_audit.analysis.slices import CONSTANT, in_order
+
+DIFFERENCES = {
+    "accuracy_difference": "Accuracy",
+    "ece_difference": "ECE",
+    "brier_difference": "Brier",
+    "auroc_difference": "Error detection AUROC",
+}
+
+
+def draw_comparison(calibration: pd.DataFrame, curves: pd.DataFrame, equity: pd.DataFrame) -> pd.DataFrame:
+    models = sorted(set(calibration["model"]))
+    signals = in_order(calibration["signal"])
+
+    def of_task(calibration: pd.DataFrame, curves: pd.DataFrame, equity: pd.DataFrame) -> Iterator[Drawn]:
+        yield from _ece_against_gap(equity, models, signals)
+        yield from _distributions(curves)
+        yield from _differences(calibration, signals)
+
+    tables = [figures(_grids, calibration, by=[]), figures(of_task, calibration, curves, equity, by=["task"])]
+    return pd.concat(tables, ignore_index=True)
+
+
+def _grids(estimates: pd.DataFrame) -> Iterator[Drawn]:
+    estimates = estimates.assign(audit=estimates["model"] + "\n" + estimates["task"])
+    signals = in_order(estimates["signal"])
+    for metric, title, what in (
+        ("auroc", "Error detection AUROC", "a right answer gets more confidence than a wrong one"),
+        ("diagnostic_auroc", "Diagnostic AUROC", "a positive case is ranked above a negative one"),
+    ):
+        rows = estimates[estimates["metric"] == metric]
+        if rows["value"].notna().any():
+            caption = f"{title}: the chance that {what}, with 95% intervals. Guessing gives 0.5."
+            yield Drawn(metric, caption, _heatmap(rows.assign(column=rows["signal"]), signals, 0, 1), title)
+    rows = estimates[estimates["metric"] == "signal_correlation"]
+    if rows["value"].notna().any():
+        rows = rows.assign(column=rows["signal"] + "\n" + rows["versus"])
+        pairs = [f"{a}\n{b}" for index, a in enumerate(signals) for b in signals[index + 1 :]]
+        caption = "Spearman's correlation between each two signals, with 95% intervals. A constant signal has none."
+        pairs = [pair for pair in pairs if pair in set(rows["column"])]
+        yield Drawn("signal_correlations", caption, _heatmap(rows, pairs, -1, 1), "Signal correlations")
+
+
+def _heatmap(rows: pd.DataFrame, columns: list[str], least: float, most: float) -> Figure:
+    audits = list(rows.sort_values(["task", "model"])["audit"].unique())
+    values = rows.pivot(index="audit", columns="column", values="value").reindex(index=audits, columns=columns)
+    figure = Figure(figsize=(1.25 * len(columns) + 2.6, 0.5 * len(audits) + 1.1), layout="constrained")
+    axes, span = figure.subplots(), most - least
+    # The scale reaches past the ends, so that the cells stay light enough for black text.
+    axes.imshow(values.to_numpy(float), "RdBu", vmin=least - span / 4, vmax=most + span / 4, aspect="auto")
+    for row in rows[rows["column"].isin(columns)].itertuples():
+        interval = "" if np.isnan(row.low) else f"\n{row.low:z.2f} to {row.high:z.2f}"
+        text = "blank" if np.isnan(row.value) else f"{row.value:z.2f}{' (constant)' * (CONSTANT in row.note)}{interval}"
+        axes.text(columns.index(row.column), audits.index(row.audit), text, ha="center", va="center", size=8)
+    axes.set_xticks(range(len(columns)), [wrapped(column, 18) for column in columns])
+    axes.set_yticks(range(len(audits)), [wrapped(audit, 30) for audit in audits])
+    axes.tick_params(length=0, labeltop=True, labelbottom=False)
+    axes.spines[:].set_visible(False)
+    return figure
+
+
+def _ece_against_gap(equity: pd.DataFrame, models: list[str], signals: list[str]) -> Iterator[Drawn]:
+    rows = equity[equity["metric"].isin(["mean_group_ece", "ece_gap", "ece_gap_floor"]) & equity["value"].notna()]
+    if rows.empty:
+        return
+    points = rows.pivot(index=["attribute", "model", "signal"], columns="metric", values="value")
+    constant = set(rows[rows["note"].str.contains(CONSTANT)].set_index(["attribute", "model", "signal"]).index)
+    attributes = list(rows["attribute"].unique())
+    figure, grid = panels([f"By {name}" for name in attributes], "Mean of the groups' ECEs", "ECE gap")
+    for (attribute, model, signal), point in points.iterrows():
+        axes: Axes = grid[attributes.index(attribute)]
+        colour, marker = COLOURS[models.index(model) % len(COLOURS)], MARKERS[signals.index(signal) % len(MARKERS)]
+        x, gap, floor = point[["mean_group_ece", "ece_gap", "ece_gap_floor"]]
+        axes.plot([x, x], [gap, floor], color=colour, linewidth=0.8, marker="_", markevery=[1])
+        fill = "white" if (attribute, model, signal) in constant else colour
+        axes.plot(x, gap, marker, color=colour, markerfacecolor=fill)
+    top = points.max()
+    for axes in grid:
+        axes.set_xlim(0, 1.12 * top["mean_group_ece"] + 0.01)
+        axes.set_ylim(0, 1.12 * top[["ece_gap", "ece_gap_floor"]].max() + 0.01)
+    marks = {m: Line2D([], [], color=COLOURS[models.index(m) % len(COLOURS)], lw=5) for m in rows["model"].unique()}
+    for signal in in_order(rows["signal"]):
+        marks[signal] = Line2D([], [], color=GREY, marker=MARKERS[signals.index(signal) % len(MARKERS)], lw=0)
+    legend(figure, marks)
+    caption = (
+        "Calibration against equity: lower left is better. Each line ends at the gap that chance gives when groups "
+        "are shuffled, so a mark near or below its line's end is no sign of a disparity. A hollow mark is a constant signal."
+    )
+    yield Drawn("ece_against_gap", caption, figure, "ECE against its gap")
+
+
+def _distributions(curves: pd.DataFrame) -> Iterator[Drawn]:
+    bars = curves[curves["curve"].isin(["right_answers", "wrong_answers"])]
+    if bars.empty:
+        return
+    models, signals = list(bars["model"].unique()), in_order(bars["signal"])
+    figure = Figure(figsize=(max(2.2 * len(signals) + 0.8, 5), 1.6 * len(models) + 1.2), layout="constrained")
+    grid, marks = figure.subplots(len(models), len(signals), squeeze=False), {}
+    for (row, column), axes in np.ndenumerate(grid):
+        own = bars[(bars["model"] == models[row]) & (bars["signal"] == signals[column])]
+        axes.set(xlim=(0, 1), title="" if row else signals[column], ylabel="" if column else wrapped(models[row], 20))
+        if own.empty:
+            axes.text(0.5, 0.5, "no confidence", ha="center", color=GREY)
+            continue
+        shares = own.pivot(index="x", columns="curve", values="y").reindex(columns=["wrong_answers", "right_answers"])
+        wrong, right = shares.fillna(0).to_numpy().T
+        width = 2 * (own["x"] - own["at"]).iloc[0]
+        marks["right"] = axes.bar(shares.index, right, width, wrong, color=COLOURS[5])
+        marks["wrong"] = axes.bar(shares.index, wrong, width, color=COLOURS[1])
+        axes.text(0.03, 0.95, f"{own['n'].iloc[0]} answers", transform=axes.transAxes, va="top", size=7, color=GREY)
+        axes.set_ylim(0, 1.2 * (wrong + right).max())
+    for axes in grid[-1]:
+        axes.set_xlabel("Confidence")
+    legend(figure, marks)
+    caption = "The share of each model's answers at each confidence. In a useful signal, wrong ones lie to the left."
+    yield Drawn("confidence_distributions", caption, figure, "Confidence distributions")
+
+
+def _differences(estimates: pd.DataFrame, signals: list[str]) -> Iterator[Drawn]:
+    rows = estimates[(estimates["versus_kind"] == "model") & (estimates["model"] < estimates["versus"])]
+    rows = rows[rows["metric"].isin(DIFFERENCES) & rows["value"].notna()]
+    if len(rows):
+        places = rows["model"] + "\nminus " + rows["versus"]
+        rows = rows.assign(panel=rows["metric"].map(DIFFERENCES), place=places, series=rows["signal"])
+        caption = (
+            "Differences between models on the cases that both answered, with 95% intervals that are not adjusted "
+            "for their number. Lower is better for ECE and Brier."
+        )
+        figure = forest(rows, list(DIFFERENCES.values()), signals, "Difference")
+        yield Drawn("model_differences", caption, figure, "Paired differences")

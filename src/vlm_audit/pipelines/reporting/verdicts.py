@@ -1,0 +1,166 @@
+"""Yes, no or not enough evidence. A verdict rests on an interval or a test, and never on an estimate alone."""
+
+from collections.abc import Iterable
+from math import isnan
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.analysis.measures import GAPS
+from vlm_audit.analysis.slices import in_order, primary_signal, split_by
+from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.pipelines.reporting.results import Results, known, number, sentence, spelled
+from vlm_audit.schemas import ANSWERS, MISSING, NO, REPORTED_BY, UNDECIDED, YES
+from vlm_audit.stats.gaps import LEVEL
+from vlm_audit.stats.resampling import FEW
+from vlm_audit.study import Verdicts
+
+RATES = {"detection_rate": "share of positive cases found", "specificity": "specificity", "accuracy": "accuracy"}
+
+
+class Verdict(NamedTuple):
+    verdict: str
+    reason: str
+
+
+def decide_verdicts(
+    calibration: pd.DataFrame, equity: pd.DataFrame, tolerances: Verdicts, named: str | None = None
+) -> pd.DataFrame:
+    if named and named not in (signals := in_order(calibration["signal"])):
+        raise AuditError(f'study.primary_signal: no model has the signal "{named}". {suggestion(named, signals)}')
+    rows = []
+    for audit, tables in split_by(REPORTED_BY, calibration, equity):
+        overall, by_group = map(Results, tables)
+        signal = primary_of(overall, named)
+        verdicts = {
+            "accurate": accurate(overall, tolerances),
+            "calibrated": calibrated(overall, signal, tolerances.ece),
+            "equitable": equitable(by_group, signal, tolerances.gap),
+        }
+        rows += [{**audit, "question": name, **v._asdict()} for name, v in verdicts.items()]
+    return schemas.table(schemas.VERDICTS, rows)
+
+
+def primary_of(results: Results, named: str | None) -> str:
+    return named or primary_signal({signal: results.one("ece", signal).n for signal in results.signals})
+
+
+def _verdict(verdict: str, *sentences: str) -> Verdict:
+    return Verdict(verdict, " ".join(filter(None, sentences)))
+
+
+def _is_bounded(row: Any) -> bool:
+    return not isnan(row.low) and row.patients >= FEW
+
+
+def accurate(results: Results, tolerances: Verdicts) -> Verdict:
+    metrics = ("detection_rate", "specificity") if known(results.one("prevalence")) else ("accuracy",)
+    outcomes, sentences = [], []
+    for metric in metrics:
+        row, least = results.one(metric), getattr(tolerances, metric)
+        if not _is_bounded(row):
+            outcome, text = (
+                UNDECIDED,
+                f"cannot be judged: {f'it rests on under {FEW} patients' if known(row) else row.note}",
+            )
+        else:
+            outcome = YES if row.low >= least else NO if row.high < least else UNDECIDED
+            relation = {YES: "meets", NO: "is short of", UNDECIDED: "may be above or below"}[outcome]
+            text = f"is {spelled(row, '%')}, which {relation} the {100 * least:g}% required"
+        outcomes.append(outcome)
+        sentences.append(f"The {RATES[metric]} {text}.")
+    verdict = NO if NO in outcomes else UNDECIDED if UNDECIDED in outcomes else YES
+    answered, cases = results.one("accuracy").n, results.one("cases").n
+    unanswered = f"It answered {answered} of {cases} cases." if answered < cases else ""
+    return _verdict(verdict, *sentences, unanswered, _against_chance(results))
+
+
+def _against_chance(results: Results) -> str:
+    balanced = results.one("balanced_accuracy")
+    if not _is_bounded(balanced) or balanced.low > (chance := results.one("balanced_accuracy_floor").value):
+        return ""
+    relation = "worse than" if balanced.high < chance else "not distinguishable from"
+    text = f"Balanced accuracy is {spelled(balanced, '%')}, {relation} the {number(chance, '%')} of guessing."
+    commonest = results.one("commonest_answer_rate").value
+    return f"{text} {number(commonest, '%')} of its answers were the same one." if commonest >= 0.9 else text
+
+
+def calibrated(results: Results, signal: str, most: float) -> Verdict:
+    if signal and signal not in results.signals:
+        return _verdict(UNDECIDED, f"This model has no {signal} signal.")
+    ece = results.one("ece", signal) or results.find(metric="ece")[0]
+    if not _is_bounded(ece):
+        return _verdict(UNDECIDED, sentence(ece.note))
+    verdict = YES if ece.high <= most else NO if ece.low > most else UNDECIDED
+    relation = {YES: "within", NO: "above", UNDECIDED: "perhaps within and perhaps above"}[verdict]
+    over = results.one("overconfidence", signal)
+    lean = "It is overconfident: mean" if over.low > 0 else "It is underconfident: mean" if over.high < 0 else "Mean"
+    return _verdict(
+        verdict,
+        f"For the {signal} signal, on {ece.n} answers, calibration error (ECE) is {spelled(ece)}, {relation} the "
+        f"{most:g} allowed. Chance alone gives {number(results.one('ece_floor', signal).value)}.",
+        f"{lean} confidence minus accuracy is {spelled(over, '+')}.",
+        sentence(ece.note),
+    )
+
+
+def equitable(results: Results, signal: str, most: float) -> Verdict:
+    """Yes needs every gap that applies, so one that could not be tested withholds it."""
+    gaps = results.find(metric=list(GAPS), signal=[ANSWERS, signal])
+    if not any(map(known, results.find(metric="prevalence"))):  # no label is the positive one
+        gaps = [row for row in gaps if known(row) or row.metric not in ("sensitivity_gap", "specificity_gap")]
+    if not (tested := list(filter(known, gaps))):
+        return _verdict(UNDECIDED, f"No gap could be tested: {(gaps or results.find())[0].note}.")
+    untested = _untested(results, gaps, signal)
+    widest = max(tested, key=lambda row: (round(max(-row.low, row.high), 9), row.value))
+    reach = max(-widest.low, widest.high)
+    caveats = [
+        f"Could not be tested: {_joined(untested, '; ')}." if untested else "",
+        "" if signal else "With no confidence signal, only the answers were compared.",
+        _other_signals(results, signal),
+    ]
+    if reach <= most and not untested:
+        scope = _joined((row.attribute for row in tested), " and by ")
+        return _verdict(YES, f"By {scope}, every gap's interval lies within ±{most:g}.", *caveats, _missing(results))
+    if found := [row for row in tested if row.p_adjusted <= LEVEL]:
+        row = max(found, key=lambda row: (round(abs(row.value), 9), row.value))
+        return _verdict(
+            NO,
+            f"A gap was found by {_joined((row.attribute for row in found), ' and by ')}. The largest is in "
+            f"{GAPS[row.metric]}, for {row.attribute}: {row.group} against the rest, at {spelled(row, '+')} with "
+            f"adjusted p = {row.p_adjusted:.2g}.",
+            sentence(row.note),
+            *caveats,
+        )
+    if reach <= most:
+        return _verdict(UNDECIDED, f"The gaps that could be tested lie within ±{most:g}.", *caveats)
+    return _verdict(
+        UNDECIDED,
+        f"No gap was found, but that is not evidence of fairness: the intervals allow one as large as {number(reach)}, "
+        f"in {GAPS[widest.metric]} by {widest.attribute}, where {most:g} is allowed.",
+        *caveats,
+    )
+
+
+def _untested(results: Results, gaps: list[Any], signal: str) -> list[str]:
+    untested = [f"{GAPS[row.metric]} by {row.attribute}" for row in gaps if not known(row)]
+    small = [row for row in results.find(metric="cases") if not known(row) and row.group != MISSING]
+    untested += [f"{row.attribute}: {row.group}, with under {FEW} patients" for row in small]
+    if signal and signal not in results.signals:
+        untested.append(f"the {signal} signal, which this model lacks")
+    return untested
+
+
+def _other_signals(results: Results, signal: str) -> str:
+    others = in_order(row.signal for row in results.find() if row.p_adjusted <= LEVEL and row.signal != signal)
+    return f"Outside this verdict, a gap was found for {_joined(others, ' and ')}." if others else ""
+
+
+def _missing(results: Results) -> str:
+    counts = _joined((f"{row.n} by {row.attribute}" for row in results.find(metric="cases", group=MISSING)), ", ")
+    return counts and f"Cases with no group were not compared: {counts}."
+
+
+def _joined(texts: Iterable[str], separator: str) -> str:
+    return separator.join(dict.fromkeys(texts))

@@ -1,0 +1,78 @@
+"""The error rates of the equity verdict and the calibration intervals, as the tables of docs/error-rates.md.
+
+python -m tests.benchmarks.error_rates [--trials 1000] [--jobs 2] [TABLE ...]
+"""
+
+import argparse
+import os
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from itertools import combinations, product
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the processes are the parallelism
+
+import numpy as np
+
+from tests import simulation
+from tests.simulation import ACCURACIES, CONFIDENCES, NO_GAP, PLANTED, Scenario
+
+REALISTIC = list(CONFIDENCES)[:3]
+SIZES = [(30, 1), (50, 1), (207, 1), (656, 1), (30, 25), (100, 25)]
+
+
+def line(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
+def heading(*cells):
+    print()
+    line(*cells)
+    print("|" + "---|" * len(cells))
+
+
+def verdicts(pool, scenario, trials):
+    return np.array(list(pool.map(simulation.equity_verdict, [scenario] * trials, range(trials), chunksize=10)))
+
+
+def false_alarms(pool, trials):
+    heading("Groups", *REALISTIC)
+    for name, scenario in NO_GAP.items():
+        cells = []
+        for each in (replace(scenario, confidence=confidence) for confidence in REALISTIC):
+            usual = np.mean(list(pool.map(simulation.usual_alarm, [each] * trials, range(trials), chunksize=10)))
+            cells.append(f"{np.mean(verdicts(pool, each, trials) == 'no'):.1%} ({usual:.0%})")
+        line(name, *cells)
+
+
+def power(pool, trials):
+    heading("Truth", *REALISTIC)
+    for name, scenario in PLANTED.items():
+        found = [verdicts(pool, replace(scenario, confidence=confidence), trials) for confidence in REALISTIC]
+        line(name, *(f"{np.mean(each == 'no'):.1%} / {np.mean(each == 'yes'):.1%}" for each in found))
+
+
+def coverage(pool, trials):
+    heading(
+        "Patients", "Cases each", "ECE, true 0", "ECE, any", "Overconfidence", "ECE difference", "Percentile, true 0"
+    )
+    for patients, cases in SIZES:
+        readers = [Scenario((patients,), cases, *kind) for kind in product(CONFIDENCES, ACCURACIES)]
+        held = np.array(list(pool.map(simulation.covers, readers, [range(trials)] * len(readers))))
+        at_zero = held[[reader.accuracy == "calibrated" for reader in readers]]
+        some = [r for r in readers if r.confidence != "2 stated values" and r.accuracy in ("calibrated", "0.08 over")]
+        pairs = list(combinations(some, 2))
+        differences = pool.map(simulation.difference_covers, *zip(*pairs, strict=True), [range(trials)] * len(pairs))
+        least = at_zero[:, 0].min(), *held[:, :2].min(axis=0), min(differences), at_zero[:, 2].max()
+        line(str(patients), str(cases), *(f"{share:.1%}" for share in least))
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (false_alarms, power, coverage)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(tables)}; all by default")
+    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(arguments.jobs) as workers:
+        for name in arguments.tables or tables:
+            tables[name](workers, arguments.trials)

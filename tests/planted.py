@@ -1,0 +1,78 @@
+"""Planted predictions, put through the import reader and the analyses."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.pipelines.calibration.nodes import estimate_calibration
+from vlm_audit.pipelines.deferral.nodes import estimate_deferral
+from vlm_audit.pipelines.equity.nodes import estimate_equity
+from vlm_audit.pipelines.grounding.nodes import estimate_grounding
+from vlm_audit.pipelines.reporting.verdicts import decide_verdicts
+from vlm_audit.sources.imports.read import read_predictions
+from vlm_audit.sources.imports.settings import Import
+from vlm_audit.study import Calibration, Deferral, Resampling, Verdicts
+
+QUICK = Resampling(draws=200)
+
+
+class Analysed:
+    """Each table is worked out when it is first asked for."""
+
+    def __init__(self, folder, columns, primary=None, **settings):
+        frame = pd.DataFrame(columns)
+        frame.assign(case_id=frame.get("case_id", frame.index)).to_csv(folder / "model.csv", index=False)
+        self.predictions = read_predictions(Import(**{"path": folder / "model.csv", "positive": "1", **settings}))[0]
+        self.primary = primary
+
+    def also(self, other):
+        self.predictions = schemas.stacked(schemas.PREDICTIONS, [self.predictions, other.predictions])
+        return self
+
+    @cached_property
+    def with_curves(self):
+        return estimate_calibration(self.predictions, 0, QUICK, Calibration())
+
+    @cached_property
+    def equity_with_curves(self):
+        return estimate_equity(self.predictions, 0, QUICK, Calibration(), self.primary)
+
+    def __getitem__(self, name):
+        return {
+            "calibration": lambda: self.with_curves[0],
+            "equity": lambda: self.equity_with_curves[0],
+            "deferral": lambda: estimate_deferral(self.predictions, 0, QUICK, Deferral())[0],
+            "grounding": lambda: estimate_grounding(self.predictions, 0, QUICK),
+        }[name]()
+
+    def verdicts(self, **tolerances):
+        return decide_verdicts(self["calibration"], self["equity"], Verdicts(**tolerances), self.primary)
+
+    def verdict(self, question, **tolerances):
+        return tuple(self.verdicts(**tolerances).set_index("question").loc[question, ["verdict", "reason"]])
+
+
+def reader(sensitivity, specificity, positives=200, negatives=200, **columns):
+    answer = np.r_[
+        np.arange(positives) < round(sensitivity * positives), np.arange(negatives) >= round(specificity * negatives)
+    ]
+    return pd.DataFrame(
+        {"label": [1] * positives + [0] * negatives, "answer": answer.astype(int), "confidence": 0.9, **columns}
+    )
+
+
+def groups(**frames):
+    return pd.concat([frame.assign(site=name) for name, frame in frames.items()], ignore_index=True)
+
+
+def scorer(seed, count=400, temperature=1.0, **columns):
+    """A classifier whose confidence, divided by this temperature, is calibrated."""
+    random = np.random.default_rng(seed)
+    logits, label = random.uniform(0, 3, count), np.arange(count) % 2
+    right = random.random(count) < 1 / (1 + np.exp(-logits))
+    confidence = 1 / (1 + np.exp(-logits * temperature))
+    return pd.DataFrame(
+        {"label": label, "answer": np.where(right, label, 1 - label), "confidence": confidence, **columns}
+    )
