@@ -95,7 +95,8 @@ def _ece_against_gap(equity: pd.DataFrame, models: list[str], signals: list[str]
     legend(figure, marks)
     caption = (
         "Calibration against equity: lower left is better. Each line ends at the gap that chance gives when groups "
-        "are shuffled, so a mark near or below its line's end is no sign of a disparity. A hollow mark is a constant signal."
+        "are shuffled, so a mark near or below its line's end is no sign of a disparity. "
+        "A hollow mark is a constant signal."
     )
     yield Drawn("ece_against_gap", caption, figure, "ECE against its gap")
 
