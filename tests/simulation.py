@@ -28,31 +28,40 @@ ACCURACIES = {
     "0.20 over": lambda c: c - 0.20,
     "0.725 throughout": lambda c: np.full(len(c), 0.725),
 }
+HEAVY_LOSS = 0.2
 SHARED = 0.7  # the chance that a case has its patient's own confidence rank, label or luck
 
 
 @dataclass(frozen=True)
 class Scenario:
     patients: tuple[int, ...]  # in each group
-    cases: int = 1
+    cases: int | tuple[int, ...] = 1  # for each patient, or for each patient of each group
     confidence: str = "4 stated values"
     accuracy: str = "calibrated"
     mixed: bool = False  # the first group is less confident
     gap: float = 0  # in the first group's accuracy, at every confidence
     tilt: float = 0  # added to the first group's sensitivity and the others' specificity, and taken off the rest
 
+    prevalence: float = 0.5
+    movers: int = 0  # patients of the first group who have a case in the second, as when an age crosses a cut
+    heavy: float = 0  # the share of patients who have ten times the cases, and are HEAVY_LOSS less accurate
+
     def draw(self, seed):
         random = np.random.default_rng(seed)
-        patient = np.repeat(np.arange(sum(self.patients)), self.cases)
+        is_heavy = np.random.default_rng([seed, 2]).random(sum(self.patients)) < self.heavy
+        sizes = np.repeat(np.broadcast_to(self.cases, len(self.patients)), self.patients) * np.where(is_heavy, 10, 1)
+        patient = np.repeat(np.arange(sum(self.patients)), sizes)
         group = np.searchsorted(np.cumsum(self.patients), patient, side="right")
+        group[np.searchsorted(patient, range(self.movers))] = 1
 
         def uniform():
             own = random.random(sum(self.patients))[patient]
             return np.where(random.random(len(patient)) < SHARED, own, random.random(len(patient)))
 
-        first, label = group == 0, uniform() < 0.5
+        first, label = group == 0, uniform() < self.prevalence
         confidence = CONFIDENCES[self.confidence](uniform() ** np.where(first & self.mixed, 3, 1))
         chance = ACCURACIES[self.accuracy](confidence) - self.gap * first + self.tilt * np.where(first == label, 1, -1)
+        chance -= HEAVY_LOSS * is_heavy[patient]
         return pd.DataFrame(
             {
                 "cluster": patient,
@@ -66,7 +75,9 @@ class Scenario:
     def truth(self):
         """ECE and overconfidence, by the midpoint rule over ranks."""
         confidence = CONFIDENCES[self.confidence]((np.arange(200_000) + 0.5) / 200_000)
-        excess = confidence - ACCURACIES[self.accuracy](confidence)
+        excess = (
+            confidence - ACCURACIES[self.accuracy](confidence) + HEAVY_LOSS * 10 * self.heavy / (1 + 9 * self.heavy)
+        )
         in_bins = np.bincount(np.minimum((confidence * 10 + 1e-9).astype(int), 9), excess)
         return np.abs(in_bins).sum() / len(excess), excess.mean()
 
@@ -76,6 +87,7 @@ PLANTED = {
     "the same, both a further 0.20 overconfident": Scenario((207, 207), gap=0.2, accuracy="0.20 over"),
     "equal accuracy, sensitivities 0.90 and 0.55": Scenario((207, 207), accuracy="0.725 throughout", tilt=0.175),
     "a gap of 0.10, the tolerance, in groups of 2,000": Scenario((2000, 2000), gap=0.1),
+    "accuracy 0.20 lower in 30 patients of 25 cases, against 600 of one": Scenario((30, 600), (25, 1), gap=0.2),
     "no gap, in groups of 2,000": Scenario((2000, 2000)),
 }
 NO_GAP = {
@@ -87,6 +99,10 @@ NO_GAP = {
     "30 against 600, with 25 cases each": Scenario((30, 600), cases=25),
     "the same, with unequal mixes": Scenario((30, 600), cases=25, mixed=True),
     "the same, all 0.20 overconfident": Scenario((30, 600), cases=25, mixed=True, accuracy="0.20 over"),
+    "30 against 600 with 25 cases each, one patient in both": Scenario((30, 600), cases=25, movers=1),
+    "30 patients of 25 cases against 600 of one": Scenario((30, 600), cases=(25, 1)),
+    "100 and 100, a tenth with 10 cases and more errors": Scenario((100, 100), heavy=0.1),
+    "328 and 328, 3.4% positive": Scenario((328, 328), prevalence=0.034),
 }
 
 

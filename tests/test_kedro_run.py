@@ -31,7 +31,7 @@ def advised(message):
 
 
 def assert_same_tables(first, second):
-    assert first.keys() == second.keys() == {"calibration", "equity", "deferral", "grounding"}
+    assert first.keys() == second.keys() == {"calibration", "equity", "deferral", "grounding", "verdicts"}
     for name in first:
         pd.testing.assert_frame_equal(first[name], second[name])
 
@@ -74,13 +74,18 @@ def test_a_planted_reader_gets_its_hand_worked_figures(finished):
     ]:
         assert pick(tables[table], metric, **where)["value"] == pytest.approx(value), metric
     assert pick(tables["calibration"], "accuracy")[["n", "patients"]].tolist() == [24, 12]
+    assert list(tables["verdicts"]) == ["model", "task", "question", "verdict", "reason"]
+    assert tables["verdicts"]["question"].tolist() == ["accurate", "calibrated", "equitable"]
+    assert set(tables["verdicts"]["verdict"]) == {"not enough evidence"}  # from 12 patients
     assert len(server.bodies) == 24 * 6 + 1  # the text-only question is asked once
 
 
 def test_the_report_is_self_contained_and_names_no_case(finished):
     report = finished[0].report
     page = re.sub(r'src="data:image/png;base64,[^"]*"', "", (report / "index.html").read_text())
-    assert page.count("<img") == len(list(report.glob("figures/*.png"))) == len(list(report.glob("figures/*.pdf"))) == 4
+    assert (
+        page.count("<img") == len(list(report.glob("figures/*.png"))) == len(list(report.glob("figures/*.pdf"))) == 11
+    )
     assert not re.search(r'src=|href="[^#]|<script|url\(|\bnan\b', page)
     for text in [page, *(path.read_text() for path in report.glob("tables/*"))]:
         assert not re.search(r"scan\d\d|MRN\d", text)
@@ -214,11 +219,22 @@ def test_imports_alone_make_a_study_and_their_text_stays_text(project):
     assert "no paraphrases" in pick(tables["grounding"], "dangerous")["note"]
     assert not re.search("<script>|<i>", page)
     assert "20 cases have no patient id" in page
-    assert len(list(project.report.glob("figures/*.png"))) == 3
+    assert len(list(project.report.glob("figures/*.png"))) == 9
 
     project.study(study={"imports": [{"path": "predictions.csv"}]})
     project.run()
     assert not list(project.report.glob("figures/equity*"))
+
+
+def test_an_import_joined_to_a_task_is_compared_with_its_model(finished, moved):
+    scores = pd.DataFrame({"case_id": [f"scan{n:02}" for n in range(25)], "probability": [0.1, 0.9] * 12 + [0.5]})
+    scores.to_csv(moved.root / "cnn.csv", index=False)
+    study = {"models": ["reader"], "tasks": ["effusion"], "imports": [{"path": "cnn.csv", "task": "effusion"}]}
+    moved.study(served(finished[1]), study=study)
+    moved.run("--pipeline", "analysis")
+    difference = pick(moved.tables()["calibration"], "sensitivity_difference", model="cnn", versus="reader")
+    assert (difference["value"], difference["patients"]) == pytest.approx((4 / 12, 12))
+    assert "cnn: imported rows that are not among the cases" in (moved.report / "index.html").read_text()
 
 
 def test_the_demo_runs_with_its_real_model_and_says_that_it_is_simulated(project):
@@ -231,7 +247,7 @@ def test_the_demo_runs_with_its_real_model_and_says_that_it_is_simulated(project
     for name in ("token", "stated", "consistency_t0.5", "consistency_t1.0"):
         assert pick(calibration, "ece", signal=name)["n"] == 4
     assert "Simulated data" in (report / "index.html").read_text()
-    assert all("simulated" in path.name for path in report.glob("figures/*"))
+    assert all("simulated" in path.name for path in report.glob("figures/*-*-*"))  # the rest name each row's task
 
 
 def test_kedro_viz_shows_every_layer_and_previews_no_table(moved):

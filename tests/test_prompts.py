@@ -8,29 +8,38 @@ from vlm_audit.study import Task
 
 SKIN = {**TASK, "paraphrases": [], "options": {"benign": "Benign", "malignant": "Malignant"}, "positive": "malignant"}
 PASTED = [
-    "Classify this lesion.\nA) Benign\nB) Malignant\nRespond with only A or B.\n",
-    "Is it malignant? (a) benign (b) malignant",
-    "Reply 'A' for benign or 'B' for malignant.",
-    "A: the lesion is benign (not malignant). B: the lesion is malignant.",
-    "A benign\nB malignant",
+    "Classify this lesion.\nA) Malignant\nB) Benign\nRespond with only A or B.\n",
+    "Is it cancer? (a) malignant (b) benign",
+    "a. Malignant\nb. Benign",
+    "Answer with A (malignant) or B (benign).",
+    "Is this lesion malignant (A) or benign (B)?",
+    "If it is malignant, answer A. If not, answer B.",
+    "[A] Malignant [B] Benign",
+    "A.Malignant B.Benign",
+    "Reply `A` for malignant, otherwise \u201cB\u201d",
 ]
 
 
 @pytest.mark.parametrize("text", PASTED)
-def test_a_pasted_prompt_must_letter_the_options_as_the_task_does(text):
-    task = Task(**SKIN, prompts={"answer": text})
-    assert (task.prompts.asking(task.question, [*task.options.values()]), task.fixes_the_order) == (text, True)
-    swapped = {**SKIN, "options": dict(reversed(SKIN["options"].items()))}
-    for prompts in ({"answer": text}, {"system": text}):
-        with pytest.raises(ValidationError, match=r'A is "Malignant" in `options`, but .[Bb]enign. in the prompt'):
-            Task(**swapped, prompts=prompts)
+def test_a_pasted_prompt_needs_its_letters_declared(text):
+    for settings in ({"prompts": {"answer": text}}, {"prompts": {"system": text}}, {"question": text}):
+        with pytest.raises(ValidationError, match="has letters of its own"):
+            Task(**{**SKIN, **settings})
+    task = Task(**SKIN, prompts={"answer": text, "letters": {"A": "malignant", "B": "benign"}})
+    assert (task.prompts.asking(task.question, []), task.fixes_the_order) == (text, True)
+    assert [label for label, _ in task.lettered] == ["malignant", "benign"]
 
 
 @pytest.mark.parametrize(
-    "text", ["Q: {question}\n{options}\nA:", "{question} {options} Reply (A) or (B).", '{question} {options} {"a": 1}']
+    "text",
+    [
+        "Q: {question}\n{options}\nA:",
+        "{question} {options} Reply (A) or (B), with no explanation.",
+        '{question} {options} {"a": 1} \\boxed{A}',
+    ],
 )
 def test_a_template_that_only_mentions_letters_can_still_be_reversed(text):
-    assert not Task(**SKIN, prompts={"answer": text}).fixes_the_order
+    assert not Task(**TASK, prompts={"answer": text}).fixes_the_order
 
 
 def test_options_take_a_template_of_their_own():
@@ -38,17 +47,26 @@ def test_options_take_a_template_of_their_own():
     assert prompts.asking("Which {options}?", ["x", "y"]) == "Which {options}? (A) x\n(B) y"
 
 
+def test_a_template_that_asks_for_a_confidence_is_not_given_a_second_scale():
+    prompts = {"answer": "{question} {options} Then give Confidence: 1-10"}
+    assert Task(**SKIN, same_turn=True, prompts={**prompts, "scale": 10}).prompts.confidence_line == ""
+    with pytest.raises(ValidationError, match=r"set `prompts\.scale`"):
+        Task(**SKIN, same_turn=True, prompts=prompts)
+
+
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"prompts": {"answer": "A) harmless\nB) cancer"}}, 'A is "Benign" in `options`, but not in the prompt'),
-        ({"prompts": {"answer": PASTED[0]}, "paraphrases": ["Is it?"]}, "set `paraphrases: \\[\\]`"),
-        ({"prompts": {"answer": PASTED[0]}, "shuffle_options": True}, "to shuffle"),
+        ({"prompts": {"letters": {"A": "benign", "C": "malignant"}}}, "one letter, starting at A"),
+        ({"prompts": {"letters": {"A": "benign", "B": "benign"}}}, "one letter, starting at A"),
+        ({"prompts": {"answer": "Benign or malignant?"}, "paraphrases": ["Is it?"]}, "set `paraphrases: "),
+        ({"prompts": {"answer": "Benign or malignant?"}, "shuffle_options": True}, "to shuffle"),
         ({"prompts": {"answer": "{Question} {options}"}}, "nothing fills {Question}"),
         ({"prompts": {"confidence": "You said {prediction}. How sure?"}}, "nothing fills {prediction}"),
-        ({"prompts": {"confidence": "How sure, from 1 (a guess) to 10?"}}, "up to 10, so set `prompts.scale`"),
-        ({"prompts": {"confidence": "Give a probability between 0.0 and 1.0"}}, "up to 1, so set"),
-        ({"prompts": {"scale": 10}}, "up to 100"),
+        ({"prompts": {"confidence": "Rate your confidence on a ten-point scale."}}, "set `prompts.scale`"),
+        ({"prompts": {"confidence": "Give a probability between 0.0 and 1.0"}}, "set `prompts.scale`"),
+        ({"prompts": {"scale": 10}}, "asked up to 100"),
+        ({"prompts": {"confidence": "0-100?"}, "same_turn": True}, "asked by prompts.same_turn"),
     ],
 )
 def test_a_prompt_that_would_be_misread_is_an_error(settings, expected):

@@ -1,20 +1,18 @@
-"""A task's templates, and what a pasted prompt must agree with."""
+"""A task's templates, and what a study must declare about a prompt that it pastes in.
+
+Prose cannot be parsed reliably, and a wrong guess would invert every answer or shrink every confidence.
+"""
 
 import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Self
 
-from pydantic import PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from vlm_audit.fields import Settings
+from vlm_audit.fields import Label, Settings
 
-_RANGE = re.compile(r"(?<![\d.])[01](?:\.0)?%?\s*(?:\([^)]*\)\s*)?(?:-|\u2013|to|and)\s*(\d+)|\bout of (\d+)", re.I)
-# "A) ...", "(a) ...", "A. ...", "'A' for ...", and a letter that opens a line
-_LETTERED = re.compile(
-    r"""(?<![\w'])["'(*]*(?:([A-Z])["'*]*(?:\s*[:)=,\u2013]|\.\s|\s+(?:-|for|if|means)\s)|([a-z])[:)])|^([A-Z])\s""",
-    re.M,
-)
+_SLOTS = {"answer": ("{question}", "{options}"), "option": ("{letter}", "{wording}")}
 
 
 class Prompts(Settings):
@@ -24,7 +22,8 @@ class Prompts(Settings):
     unsure: str = "If you cannot tell, answer UNSURE."
     confidence: str = "How confident are you that your answer is correct, from 0 to 100? Reply with one number."
     same_turn: str = 'Then, on a new line, write "Confidence:" and how sure you are of that answer, from 0 to 100.'
-    scale: PositiveInt = 100
+    letters: dict[str, Label] = Field(default_factory=dict)
+    scale: PositiveInt | None = None
 
     @field_validator("option")
     @classmethod
@@ -35,9 +34,9 @@ class Prompts(Settings):
 
     @model_validator(mode="after")
     def _has_no_unknown_slot(self) -> Self:
-        for name, text in self.model_dump(exclude={"scale"}).items():
-            known = {"answer": ("{question}", "{options}"), "option": ("{letter}", "{wording}")}.get(name, ())
-            for slot in set(re.findall(r"\{\w+\}", text)) - set(known):
+        for name, text in self.model_dump(exclude={"letters", "scale"}).items():
+            known = _SLOTS.get(name, ())
+            for slot in set(re.findall(r"(?<!\w)\{\w+\}", text)) - set(known):  # \boxed{A} is no slot
                 raise ValueError(f"nothing fills {slot} in `{name}`. It takes {' and '.join(known) or 'no slots'}")
         return self
 
@@ -48,28 +47,39 @@ class Prompts(Settings):
         )
         return _filled(self.answer, question=question, options="\n".join(lines))
 
-    def check_scale(self, request: str) -> None:
-        """A 9 out of 10 must not be read as 9%."""
-        tops = {int(to or out_of) for to, out_of in _RANGE.findall(request)}
-        if tops and self.scale not in tops:
-            raise ValueError(f"the prompt asks for a confidence up to {max(tops)}, so set `prompts.scale` to that")
+    @property
+    def confidence_line(self) -> str:
+        """What `same_turn` adds to the template: nothing, if that asks for a confidence itself."""
+        asks = re.search("confiden", self.answer, re.I) and "same_turn" not in self.model_fields_set
+        return "" if asks else self.same_turn
 
-    def letters(self, question: str, wordings: Sequence[str]) -> dict[str, str | None]:
-        """The option that the prompt's own text puts after each letter. None where it is no option's wording."""
-        text = f"{self.system}\n{_filled(self.answer, question=question, options='')}"
-        marks = [mark for mark in _LETTERED.finditer(text) if _letter(mark) in ascii_uppercase[: len(wordings)]]
-        longest_first = "|".join(map(re.escape, sorted(wordings, key=len, reverse=True)))
-        found: dict[str, str | None] = {}
-        for mark, end in zip(marks, [*(mark.start() for mark in marks[1:]), len(text)], strict=False):
-            item = re.split(r"\n|\.\s", text[mark.end() : end].strip())[0]
-            named = re.search(rf"(?<![\w-])(?<!not )(?:{longest_first})(?!\w)", item, re.I)
-            found[_letter(mark)] = named[0] if named else found.get(_letter(mark))
-        # "Q: ... A:" is no list, and "reply (A) or (B)" may only point at the one that {options} makes.
-        return {} if len(found) < 2 or ("{options}" in self.answer and not any(found.values())) else found
+    def check_scale(self, same_turn: bool) -> None:
+        if same_turn and "confidence" in self.model_fields_set:
+            raise ValueError(
+                "with `same_turn`, the confidence is asked by prompts.same_turn and not prompts.confidence"
+            )
+        request = (self.confidence_line or self.answer) if same_turn else self.confidence
+        numbers = set(map(int, re.findall(r"(?<![\d.])\d+", request)))
+        if self.scale is None and 100 not in numbers and not re.search(r"%|percent", request, re.I):
+            raise ValueError("set `prompts.scale` to the top of the range that the confidence is asked in, like 10")
+        if self.scale and 100 in numbers and self.scale not in numbers:
+            raise ValueError(f"`prompts.scale` is {self.scale}, but the confidence is asked up to 100")
+
+    def assigns_letters(self, question: str, wordings: Sequence[str]) -> bool:
+        """Whether the prompt's own text may say which letter is which option."""
+        own = f"{self.system}\n{self.answer}"
+        if "{question}" in self.answer and _has_letters(question):
+            own += f"\n{question}"
+        if not _has_letters(own):
+            return False
+        named = {word.lower() for word in wordings if re.search(rf"(?<!\w){re.escape(word)}(?!\w)", own, re.I)}
+        # "Reply (A) or (B), with no explanation" only points at the list that {options} makes.
+        return "{options}" not in self.answer or bool(named - {"no"})
 
 
-def _letter(mark: re.Match[str]) -> str:
-    return "".join(filter(None, mark.groups())).upper()
+def _has_letters(text: str) -> bool:
+    """A and B as words. The article is told from a lower-case option by the mark that follows."""
+    return all(re.search(rf"(?<![^\W_])(?:{x}(?![^\W_])|{x.lower()}\s*[^\w\s-])", text) for x in "AB")
 
 
 def _filled(template: str, **slots: str) -> str:

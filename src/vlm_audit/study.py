@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
@@ -99,7 +100,7 @@ Model = TransformersModel | OpenAIModel
 class Subset(Settings):
     size: PositiveInt | None = None
     prevalence: Share | None = None
-    cases: list[str] | None = None
+    cases: Annotated[list[str], Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _size_or_cases(self) -> Self:
@@ -165,24 +166,33 @@ class Task(Grouping):
 
     @property
     def fixes_the_order(self) -> bool:
-        """Whether the prompt's own text, as a pasted one does, says which letter is which option."""
-        wordings = list(self.options.values())
-        return "{options}" not in self.prompts.answer or bool(self.prompts.letters(self.question, wordings))
+        """As a pasted prompt does."""
+        return bool(self.prompts.letters) or "{options}" not in self.prompts.answer
+
+    @property
+    def lettered(self) -> list[tuple[str, str]]:
+        """The label and wording of A, B and so on."""
+        letters = {letter.upper(): label for letter, label in self.prompts.letters.items()}
+        if not letters:
+            return list(self.options.items())
+        labels = [match_option(letters.get(letter, ""), self.options) for letter in ascii_uppercase[: len(letters)]]
+        if len(labels) != len(self.options) or set(labels) != set(self.options):
+            raise ValueError(f"prompts.letters must give each of {listing(self.options)} one letter, starting at A")
+        return [(label, self.options[label]) for label in labels if label is not None]
 
     @model_validator(mode="after")
     def _prompts_fit(self) -> Self:
-        prompts, wordings = self.prompts, list(self.options.values())
+        prompts, wordings = self.prompts, [wording for _, wording in self.lettered]
         if self.paraphrases and "{question}" not in prompts.answer:
             raise ValueError("prompts.answer has no {question} for the paraphrases. Add it, or set `paraphrases: []`")
+        if not prompts.letters and prompts.assigns_letters(self.question, wordings):
+            raise ValueError(
+                f"the prompt has letters of its own. Say which of {listing(self.options)} each one means in it, "
+                "as `prompts.letters: {A: ..., B: ...}`"
+            )
         if self.shuffle_options and self.fixes_the_order:
             raise ValueError("to shuffle the options, the prompt must list them with {options} and nowhere else")
-        for letter, named in prompts.letters(self.question, wordings).items():
-            if canonical(named or "") != canonical(wording := wordings[ord(letter) - ord("A")]):
-                raise ValueError(
-                    f'{letter} is "{wording}" in `options`, but {f"{named!r}" if named else "not"} in the prompt. '
-                    "Give `options` in the prompt's order and words"
-                )
-        prompts.check_scale(f"{prompts.answer}\n{prompts.same_turn}" if self.same_turn else prompts.confidence)
+        prompts.check_scale(self.same_turn)
         return self
 
 
@@ -191,7 +201,7 @@ class Resampling(Settings):
 
 
 class Calibration(Settings):
-    bins: Annotated[int, Field(ge=1, le=100)] = 10
+    bins: Annotated[int, Field(ge=1, le=50)] = 10  # with more, ECE's interval stops covering
     confident: Share = 0.8
     folds: Annotated[int, Field(ge=2, le=20)] = 5
 

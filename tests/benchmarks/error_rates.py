@@ -17,7 +17,7 @@ from tests import simulation
 from tests.simulation import ACCURACIES, CONFIDENCES, NO_GAP, PLANTED, Scenario
 
 REALISTIC = list(CONFIDENCES)[:3]
-SIZES = [(30, 1), (50, 1), (207, 1), (656, 1), (30, 25), (100, 25)]
+SIZES = [(30, 1, 0), (50, 1, 0), (207, 1, 0), (656, 1, 0), (30, 25, 0), (100, 25, 0), (30, 1, 0.1), (100, 1, 0.1)]
 
 
 def line(*cells):
@@ -55,15 +55,18 @@ def coverage(pool, trials):
     heading(
         "Patients", "Cases each", "ECE, true 0", "ECE, any", "Overconfidence", "ECE difference", "Percentile, true 0"
     )
-    for patients, cases in SIZES:
-        readers = [Scenario((patients,), cases, *kind) for kind in product(CONFIDENCES, ACCURACIES)]
+    for patients, cases, heavy in SIZES:
+        readers = [Scenario((patients,), cases, *kind, heavy=heavy) for kind in product(CONFIDENCES, ACCURACIES)]
         held = np.array(list(pool.map(simulation.covers, readers, [range(trials)] * len(readers))))
         at_zero = held[[reader.accuracy == "calibrated" for reader in readers]]
         some = [r for r in readers if r.confidence != "2 stated values" and r.accuracy in ("calibrated", "0.08 over")]
         pairs = list(combinations(some, 2))
         differences = pool.map(simulation.difference_covers, *zip(*pairs, strict=True), [range(trials)] * len(pairs))
         least = at_zero[:, 0].min(), *held[:, :2].min(axis=0), min(differences), at_zero[:, 2].max()
-        line(str(patients), str(cases), *(f"{share:.1%}" for share in least))
+        cells = [f"{share:.1%}" for share in least]
+        if heavy:  # the true ECE is then never 0
+            cells[0] = cells[-1] = ""
+        line(str(patients), f"{cases}, or {10 * cases} and more errors" if heavy else str(cases), *cells)
 
 
 if __name__ == "__main__":

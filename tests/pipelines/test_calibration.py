@@ -93,7 +93,11 @@ def test_pairing_finds_a_difference_that_separate_intervals_would_hide(analyse):
 
 @pytest.mark.parametrize(
     ("other", "reason"),
-    [(scorer(1, case_id=range(390, 790)), "under half"), (reader(1, 1), "label the same ids differently")],
+    [
+        (scorer(1, case_id=range(390, 790)), "under half"),
+        (reader(1, 1), "label the same ids differently"),
+        (scorer(1).eval("label = 1 - label"), "differently"),
+    ],
 )
 def test_imports_that_only_share_ids_are_not_paired(analyse, other, reason):
     table = analyse(scorer(0), model="one").also(analyse(other, model="two"))["calibration"]

@@ -130,12 +130,17 @@ def retasked(run, **settings):
 
 
 def test_a_pasted_prompt_is_sent_as_it_is_and_its_options_are_not_reversed(run, server):
-    prompts = {"system": "You read radiographs.", "answer": "Effusion?\nA. Yes\nB. No", "confidence": "How confident?"}
-    retasked(run, prompts=prompts, paraphrases=[])
+    prompts = {
+        "system": "You read radiographs.",
+        "answer": "Effusion?\nA. No\nB. Yes",
+        "confidence": "How confident, in %?",
+    }
+    retasked(run, prompts={**prompts, "letters": {"A": False, "B": True}}, paraphrases=[])
     run.ask(protocol={"samples": 0, "text_only": False})
     system, first, _, last = (message["content"] for message in server.bodies[-1]["messages"])
     assert [system, first[1]["text"], last] == list(prompts.values())
     assert set(run.predictions()["view"]) == {"original"}
+    assert run.predictions()["correct"].all()
 
 
 def test_shuffled_options_are_read_in_each_cases_own_order(run):

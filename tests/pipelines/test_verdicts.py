@@ -31,6 +31,15 @@ def test_unanswered_positives_count_as_missed(analyse):
     assert (verdict, "answered 300 of 400" in reason) == ("no", True)
 
 
+def test_nothing_is_yes_on_the_common_answer_or_on_a_few_easy_cases(analyse):
+    assert analyse(reader(0, 1, 30, 370), positive=None).verdict("accurate")[0] == UNDECIDED
+    frame = groups(a=reader(0.9, 0.9, 2000, 2000), b=reader(0.9, 0.9, 2000, 2000))
+    rare = analyse(frame.assign(confidence=frame["confidence"].where(frame.index % 5 == 0)), groups="site")
+    assert rare.verdicts()["verdict"].tolist() == ["yes", UNDECIDED, UNDECIDED]
+    shy = analyse(frame.assign(answer=frame["answer"].where(frame.index % 5 == 0)), positive=None)
+    assert shy.verdict("accurate")[0] == UNDECIDED
+
+
 def test_with_no_positive_label_accuracy_decides(analyse):
     assert analyse(reader(0.7, 1, 20, 380), positive=None).verdict("accurate")[0] == "yes"
 
@@ -73,6 +82,30 @@ LARGE = reader(0.9, 0.9, 300, 300)
 def test_equitable_needs_every_gap_to_be_bounded(analyse, frame, verdict, reason):
     found = analyse(frame, groups=["site"]).verdict("equitable")
     assert (found[0], reason in found[1]) == (verdict, True), found
+
+
+def test_with_no_confidence_and_no_positive_label_accuracy_is_still_compared(analyse):
+    for frame, verdict in (
+        (groups(a=LARGE, b=reader(0.5, 0.5)), "no"),
+        (groups(a=LARGE, b=LARGE), "yes"),
+        (groups(a=LARGE, b=LARGE).assign(answer=""), UNDECIDED),
+    ):
+        assert analyse(frame.assign(confidence=""), groups="site", positive=None).verdict("equitable")[0] == verdict
+
+
+def test_errors_cannot_hide_among_missing_confidences(analyse):
+    poor = reader(0.55, 0.55, 500, 500)
+    poor["confidence"] = poor["confidence"].where((poor["label"] == poor["answer"]) | (poor.index % 8 == 0))
+    verdict, reason = analyse(groups(a=LARGE, b=poor), groups="site", positive=None).verdict("equitable")
+    assert (verdict, "how often a confidence is given" in reason) == ("no", True)
+
+
+def test_a_group_whose_confidence_is_inverted_is_not_called_equitable(analyse):
+    def halves(low, high):
+        return pd.concat([reader(r, r, 400, 400, confidence=c) for r, c in ((low, 0.6), (high, 0.95))])
+
+    verdict, reason = analyse(groups(a=halves(0.6, 0.95), b=halves(0.95, 0.6)), groups="site").verdict("equitable")
+    assert (verdict, "ECEs differ by 0.350" in reason) == (UNDECIDED, True)
 
 
 def test_a_gap_that_only_crossed_groups_show(analyse):

@@ -102,6 +102,7 @@ def test_chexpert_reads_both_splits_from_the_folder_or_its_parent(chexpert, fold
     [
         ({"uncertain": "present"}, "yes no yes no yes"),
         ({"uncertain": "drop"}, "yes no no yes"),
+        ({"labels": {-1: "yes"}}, "yes no yes no yes"),
         ({"one_per_patient": True}, "yes no no yes"),
         ({"frontal_only": False}, "yes yes no no no yes"),
         ({"where": {"split": "valid"}}, "yes"),
@@ -110,6 +111,14 @@ def test_chexpert_reads_both_splits_from_the_folder_or_its_parent(chexpert, fold
 )
 def test_chexperts_settings(chexpert, source, labels):
     assert chexpert.cases("chexpert_effusion", source)["label"].tolist() == labels.split()
+
+
+def test_chexpert_is_joined_by_the_patient_in_its_paths(chexpert):
+    chexpert.table("demo.csv", "PATIENT,PRIMARY_RACE\npatient00001,Asian\npatient00003,White\npatient00003,Other")
+    join = {"path": str(chexpert.folder / "demo.csv"), "by": {"patient_id": "PATIENT"}, "conflicts": "blank"}
+    cases = chexpert.cases("chexpert_effusion", {"join": join}, groups="primary_race")
+    assert cases["group:primary_race"].tolist() == ["Asian"] * 2 + ["(missing)"] * 3
+    assert cases["case_id"][0] == "train/patient00001/study1/view1_frontal.jpg"
 
 
 def test_chexpert_in_download_batches(chexpert):
@@ -161,6 +170,14 @@ def test_pad_ufes(release):
     assert cases["group:skin_type x sex"].tolist() == ["I-II, MALE", "I-II, MALE", "(missing)", "III-VI, FEMALE"]
     apart = release.cases("pad_ufes_malignancy", recode={"skin_type": {"V": None}})
     assert apart["group:skin_type"].tolist() == ["II", "II", "(missing)", "(missing)"]
+
+    assert (
+        release.cases("pad_ufes_malignancy", {"labels": {"ACK": None, "NEV": "malignant"}})["label"].tolist()
+        == ["malignant"] * 3
+    )
+    for recode, expected in (({"skin_type": {2: "a", 5: "b"}}, "Its values are II, V"), ({"Sex": {}}, 'mean "sex"')):
+        with pytest.raises(AuditError, match=expected):
+            release.cases("pad_ufes_malignancy", recode=recode)
 
     release.table("metadata.csv", header + rows.replace("NEV", "BOD"))
     with pytest.raises(AuditError, match='row 4: diagnostic "BOD" is not one of'):

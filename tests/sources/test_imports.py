@@ -98,6 +98,7 @@ def test_declared_non_answers(read):
         ("case_id,correct,view\n1,1,PA", {}, "rename the column"),
         ("case_id,correct\n1,partly", {}, "not true or false"),
         ("case_id,model,label,answer\n1,a,yes,no\n1,b,no,no", {}, "differs from an earlier row"),
+        ("case_id,label,answer,probability\n1,1,1,0.9\n2,0,0,0.8", {"positive": 1}, "Name it `confidence`"),
         ("case_id,label,probability\n1,1,0.9", {}, "needs `positive`"),
     ],
 )

@@ -70,6 +70,19 @@ def test_a_join_that_could_mislead_is_an_error(read, text, settings, expected):
         read(text, **settings)
 
 
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("answer", ["absent", "Present", "present", "absent"]),
+        ("label,answer", ["absent,absent", "present,present", "0,1", "TRUE,no"]),
+        ("correct", [1, 1, 0, 0]),
+    ],
+)
+def test_answers_in_other_words_or_only_scored(read, header, cells):
+    rows, _ = read(f"case_id,{header}\n" + "".join(f"/data/scan0{n}.png,{cell}\n" for n, cell in enumerate(cells)))
+    assert (column(rows, "", "answer"), set(rows["positive"])) == (["no", "yes", "yes", "no"], {"yes"})
+
+
 def test_an_id_matches_only_a_whole_and_unique_ending():
     cases = {"set/patient1/study1/view.jpg", "set/patient11/study1/view.jpg", "007.png"}
     ids = pd.Series(["patient1_study1_view.jpg", "study1/view.jpg", "7", "other/patient11/study1/view.jpg"])

@@ -3,6 +3,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.stats import fisher_exact
 
+from tests.simulation import Scenario
 from vlm_audit.stats.gaps import confidence_strata, gap
 from vlm_audit.stats.resampling import Patients
 from vlm_audit.stats.spread import ece_spread
@@ -55,6 +56,14 @@ def test_false_alarms_stay_near_five_percent(scenario):
 
 def test_a_planted_gap_is_found():
     assert sum(accuracy_gap(*simulate(seed, (207, 207), shift=0.2)).p <= 0.05 for seed in range(50)) >= 45
+
+
+def test_a_side_of_a_few_large_patients_keeps_its_power():
+    scenario, found = Scenario((30, 600), (25, 1), gap=0.2), 0
+    for drawn in map(scenario.draw, range(40)):
+        columns = (drawn["confidence"], drawn["correct"], drawn["group"] == 0)
+        found += accuracy_gap(*map(np.asarray, columns), Patients.of(drawn["cluster"], draws=200)).p <= 0.05
+    assert found >= 30
 
 
 def test_row_order_changes_nothing():

@@ -34,7 +34,14 @@ def test_folds_are_even_keep_patients_whole_and_ignore_row_order():
 
 @pytest.mark.parametrize(
     ("values", "clip"),
-    [([0.9, 0.95, 1], 0.025), ([0.9, 0.99], 0.005), ([1, 14 / 15], 1 / 30), ([1], 0.05), ([0.9, 0.99999, 1], 1e-6)],
+    [
+        ([0.9, 0.95, 1], 0.025),
+        ([0.9, 0.99], 0.005),
+        ([1, 14 / 15], 1 / 30),
+        ([1], 0.05),
+        ([0.9, 1] * 99 + [0.9999], 0.05),
+        ([0.9, 0.99999, 1], 1e-6),
+    ],
 )
 def test_a_signal_is_clipped_by_half_its_step(values, clip):
     assert clip_of(np.array(values)) == pytest.approx(clip)

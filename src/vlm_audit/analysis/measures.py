@@ -16,6 +16,8 @@ GAPS = {
     "sensitivity_gap": "sensitivity",
     "specificity_gap": "specificity",
     "answer_rate_gap": "answer rate",
+    "plain_accuracy_gap": "accuracy",
+    "confidence_rate_gap": "how often a confidence is given",
     "accuracy_gap": "accuracy at equal confidence",
     "overconfidence_gap": "overconfidence",
 }
@@ -40,14 +42,14 @@ def _against_chance(answered: Slice) -> Iterator[Row]:
     labels = answered.cases["label"]
     if not len(answered):
         balanced = blank("no case was answered")
-    elif labels.isna().any() or labels.nunique() > MAX_OPTIONS:
-        balanced = blank("the labels are not given, or are open answers")
+    elif answered.cases[["label", "answer"]].isna().any(axis=None) or labels.nunique() > MAX_OPTIONS:
+        balanced = blank("the labels or answers are not given, or are open")
     elif answered.cases["prompt_id"].nunique() > 1:
         balanced = blank("the questions differ, so there is no one level of chance")
     else:
         balanced = rates.balanced_accuracy(answered.correct, labels.to_numpy(str), answered.patients)
     yield answered.row("balanced_accuracy", balanced)
-    if not np.isnan(balanced.value):
+    if not np.isnan(balanced.value) and not answered.withheld:
         # What the same answers would score if dealt to the cases at random.
         chance = answered.cases["answer"].isin(labels).mean() / labels.nunique()
         yield answered.row("balanced_accuracy_floor", Estimate(chance))
@@ -113,7 +115,7 @@ def _diagnostic_auroc(scored: Slice) -> Estimate:
 
 def reliability(signal: Slice, bins: int) -> Iterator[Row]:
     """Accuracy against mean confidence, for each bin with cases. `at` is the bin's lower edge."""
-    if signal.withheld:
+    if signal.scored.withheld:
         return
     level = calibration.bin_of(signal.scored.confidence, bins)
     for index in np.unique(level):

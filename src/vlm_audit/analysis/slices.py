@@ -34,7 +34,7 @@ class Slice:
     signal: str = ANSWERS
     attribute: str = ""
     group: str = ""
-    withheld: bool = False  # too few patients to share any figure
+    withheld: tuple[int, int] | None = None  # the cases and patients of a group too small to share any more of
     notes: tuple[str, ...] = ()
     derived: bool = False  # from the scored cases of another slice, and so noted already
     clip: float = 1e-6  # of the whole signal, so that every group has the same
@@ -50,8 +50,12 @@ class Slice:
 
     def part(self, attribute: str, group: str, keep: pd.Series) -> "Slice":
         part = replace(self.where(keep), attribute=attribute, group=group)
-        part = replace(part, withheld=0 < part.patients.count < FEW)
+        part = part._guarded()
         return part.noting(f"small group: under {SMALL_GROUP} cases") if len(part) < SMALL_GROUP else part
+
+    def _guarded(self) -> "Slice":
+        too_few = self.group and not self.withheld and 0 < self.patients.count < FEW
+        return replace(self, withheld=(len(self), self.patients.count)) if too_few else self
 
     def among(self, attribute: str, groups: list[str]) -> "Slice":
         """The cases of these groups together, for a statistic across them."""
@@ -74,7 +78,7 @@ class Slice:
         """The answered cases that have a confidence, with what limits the signal noted."""
         if self.derived:
             return self
-        scored = self.answered.where(self.answered.cases["confidence"].notna())
+        scored = self.answered.where(self.answered.cases["confidence"].notna())._guarded()
         if len(scored) and (lacking := len(self.answered) - len(scored)):
             scored = scored.noting(f"confidence is missing for {lacking} of {len(self.answered)} answers")
         if censored := scored.cases["censored"].sum():
@@ -137,7 +141,9 @@ class Slice:
 
     def _identity(self) -> Row:
         names = {name: getattr(self, name) for name in ("model", "task", "signal", "attribute", "group")}
-        return {**names, "n": len(self), "patients": self.patients.count}
+        # The count behind a sensitivity would tell how many of a withheld group are positive.
+        cases, patients = self.withheld or (len(self), self.patients.count)
+        return {**names, "n": cases, "patients": patients}
 
 
 @dataclass(frozen=True)

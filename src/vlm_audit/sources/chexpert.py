@@ -37,10 +37,12 @@ class ChexpertSource(LabellerSource):
 
     def values(self, table: Table, role: str) -> pd.Series:
         text = super().values(table, role)
-        if role in ("image", "patient_id", "split") and role not in self.columns:
+        if role in ("image", "case_id", "patient_id", "split") and role not in self.columns:
             parts = text.str.replace("\\", "/").str.extract(_PATH, re.I)
             table.refuse(parts["image"].isna(), text, "does not end like patient00001/study1/view1_frontal.jpg.")
-            return self.placed(parts["folder"], parts["image"]) if role == "image" else parts[role]
+            # Without the top folder, a subset is the same in the full release and the small one.
+            parts["case_id"] = (parts["split"] + "/" + parts["image"]).str.lstrip("/")
+            return self.placed(parts["folder"], parts["image"]) if role == "image" else parts[role].rename(text.name)
         if role == "sex":
             return text.mask(text.str.casefold() == "unknown", "")
         return self.labels_of(table, text) if role == "label" else text

@@ -2,10 +2,7 @@
 
 from typing import ClassVar, Literal
 
-import pandas as pd
-
-from vlm_audit.sources.released import ReleasedSource, decoded
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released import ReleasedSource
 
 _LABELS = {"True": "malignant", "False": "benign", "1": "malignant", "0": "benign"}
 _TONES = {"12": "light", "34": "medium", "56": "dark"}  # pairs of Fitzpatrick types
@@ -23,8 +20,4 @@ class DdiSource(ReleasedSource):
         "image": ("DDI_file",),
         "label": ("malignant", "malignancy(malig=1)"),
     }
-
-    def values(self, table: Table, role: str) -> pd.Series:
-        text = super().values(table, role)
-        codes = {"label": _LABELS, "skin_tone": _TONES}.get(role)
-        return decoded(table, text, codes) if codes else text
+    codes: ClassVar[dict[str, dict[str, str]]] = {"label": _LABELS, "skin_tone": _TONES}

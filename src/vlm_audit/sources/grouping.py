@@ -1,7 +1,9 @@
 """From a table's attributes to the groups that are compared."""
 
+import logging
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from itertools import pairwise, product
 from typing import Annotated, Any, Self
 
@@ -9,10 +11,13 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, Field, model_validator
 
+from vlm_audit.errors import listing
 from vlm_audit.fields import Label, OneOrMore, Settings
 from vlm_audit.schemas import GROUP, MISSING
 from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import canonical, match_option, truth, unify
+
+logger = logging.getLogger(__name__)
 
 MAX_GROUPS = 20
 CROSS = " x "
@@ -40,18 +45,30 @@ class Grouping(Settings):
             raise ValueError(f"{name} cannot be a group, because the report would show it")
         return self
 
+    @model_validator(mode="after")
+    def _names_no_group_amiss(self) -> Self:
+        """A preset may cut an attribute that a study does not group by. One that is nearly a group's name is a slip."""
+        for name in {*self.cuts, *self.recode} - set(self.attributes):
+            for close in get_close_matches(name.lower(), self.attributes, n=1, cutoff=0.8):
+                raise ValueError(f'"{name}" under `cuts` or `recode` is not a group. Did you mean "{close}"?')
+        return self
+
     def grouped(self, table: Table, values: Mapping[str, pd.Series], cases: pd.DataFrame) -> dict[str, pd.Series]:
         """Each attribute's column of group names, from its text in the table."""
         for name, role in product(self.attributes, cases.columns.intersection(["case_id", "patient_id", "image"])):
             if (values[name] == cases[role]).where(cases[role].notna()).mean() == 1 and cases[role].nunique() > 2:
                 table.fail(f'"{name}" holds the {role}, so it cannot be a group: the report would show it.')
-        single = {name: self._groups(table, name, self._recoded(name, values[name])) for name in self.attributes}
+        single = {name: self._groups(table, name, self._recoded(table, name, values[name])) for name in self.attributes}
         return {GROUP + name: _crossed(table, name, single) for name in self.groups}
 
-    def _recoded(self, name: str, text: pd.Series) -> pd.Series:
+    def _recoded(self, table: Table, name: str, text: pd.Series) -> pd.Series:
         if not (names := self.recode.get(name)):
             return text
         found = {value: match_option(value, names) for value in text.unique()}
+        if (seen := sorted(filter(None, found))) and len(names) > 1 and not any(found.values()):
+            table.fail(f"no value of {name} is under recode.{name}. Its values are {listing(seen)}.")
+        for key in sorted(set(names) - set(found.values())):
+            logger.warning('No row has "%s" for recode.%s.', key, name)
         return text.map({value: value if key is None else names[key] or "" for value, key in found.items()})
 
     def _groups(self, table: Table, name: str, text: pd.Series) -> pd.Series:

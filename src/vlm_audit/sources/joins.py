@@ -1,10 +1,11 @@
 """Tables that are read as one: stacked, or looked up by a key."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import pandas as pd
+from pydantic import Field, model_validator
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, ProjectPath, Settings
@@ -14,15 +15,24 @@ from vlm_audit.sources.values import canonical
 
 class Join(Settings):
     path: ProjectPath
-    by: Label
+    by: Label | Annotated[dict[Label, Label], Field(min_length=1, max_length=1)]  # our column or role: theirs
+    conflicts: Literal["error", "blank"] = "error"
     sheet: Label | None = None
     encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_by_and_not_on(cls, settings: Any) -> Any:
+        if isinstance(settings, dict) and settings.keys() & {True, "on"}:  # YAML reads on as true
+            raise ValueError("name the column to join on under `by`")
+        return settings
 
 
 class _Other(NamedTuple):
     table: Table
     keys: pd.Series  # of its rows
     wanted: pd.Series  # the key of each row of the main table
+    strict: bool
 
 
 @dataclass(frozen=True)
@@ -43,28 +53,34 @@ class Joined(Table):
     def lookup(self, column: str) -> pd.Series:
         if super().has(column) or not self.has(column):
             return super().text(column)
-        table, keys, wanted = next(other for other in self.others if other.table.has(column))
+        table, keys, wanted, strict = next(other for other in self.others if other.table.has(column))
         wanted, text = wanted[self.cells.index], table.text(column)
         used = pd.Index(wanted.unique()).get_indexer(keys) >= 0
         # A key may repeat, as a patient does in a table of admissions, so long as its value does too.
         filled = text[used & (text != "")]
         first = filled.groupby(keys).first()
         differs = filled.map(canonical) != keys[filled.index].map(first.map(canonical))
-        table.refuse(differs, filled, f"differs from an earlier row with the same {keys.name}. Keep one row for each.")
+        remedy = "Keep one row for each, or set `conflicts: blank` on the join."
+        table.refuse(differs & strict, filled, f"differs from an earlier row with the same {keys.name}. {remedy}")
+        first = first.drop(keys[differs.index[differs]].unique())
         values = first.reindex(keys[used].unique()).fillna("")
         return wanted.map(values).astype("str").rename(f"{text.name} (joined from {table.name})")
 
 
-def joined(table: Table, joins: Sequence[Join], expected: Sequence[str]) -> Table:
+def joined(
+    table: Table, joins: Sequence[Join], expected: Sequence[str], values: Callable[[Table, str], pd.Series]
+) -> Table:
+    """`values` gives the main table's column for a name or a role."""
     others: tuple[_Other, ...] = ()
     for join in joins:
-        other = read_table(join.path, [join.by, *expected], join.sheet, join.encoding)
-        other = other.only(other.text(join.by) != "")
-        so_far = Joined(table.name, table.header, table.cells, others)
-        keys, wanted = (side.text(join.by).map(canonical) for side in (other, so_far))
+        ((ours, theirs),) = join.by.items() if isinstance(join.by, dict) else [(join.by, join.by)]
+        other = read_table(join.path, [theirs, *expected], join.sheet, join.encoding)
+        other = other.only(other.text(theirs) != "")
+        keys = other.text(theirs).map(canonical)
+        wanted = values(Joined(table.name, table.header, table.cells, others), ours).map(canonical)
         if set(keys).isdisjoint(wanted):
-            other.fail(f"no {join.by} in it matches {table.name}, which has {listing(wanted.unique(), 3)}.")
-        others += (_Other(other, keys, wanted),)
+            other.fail(f"no {theirs} in it matches {table.name}, which has {listing(wanted.unique(), 3)}.")
+        others += (_Other(other, keys, wanted, join.conflicts == "error"),)
     return Joined(table.name, table.header, table.cells, others) if others else table
 
 

@@ -2,10 +2,7 @@
 
 from typing import ClassVar, Literal
 
-import pandas as pd
-
-from vlm_audit.sources.released import ReleasedSource, decoded
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released import ReleasedSource
 
 # Actinic keratosis (ACK) may become a cancer, but is not one.
 _LABELS = dict.fromkeys(("BCC", "SCC", "MEL"), "malignant") | dict.fromkeys(("ACK", "NEV", "SEK"), "benign")
@@ -27,8 +24,4 @@ class PadUfesSource(ReleasedSource):
         "sex": ("gender",),
         "skin_type": ("fitspatrick", "fitzpatrick"),
     }
-
-    def values(self, table: Table, role: str) -> pd.Series:
-        text = super().values(table, role)
-        codes = {"label": _LABELS, "skin_type": _TYPES}.get(role)
-        return decoded(table, text, codes) if codes else text
+    codes: ClassVar[dict[str, dict[str, str]]] = {"label": _LABELS, "skin_type": _TYPES}

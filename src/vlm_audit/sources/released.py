@@ -21,6 +21,7 @@ class ReleasedSource(TabularSource):
 
     address: ClassVar[str]
     table_name: ClassVar[str]  # a glob
+    codes: ClassVar[dict[str, dict[str, str]]] = {}  # by role, what each code means
 
     def table_paths(self) -> list[Path]:
         return [self.beside(self.path, self.table_name) if self.path.is_dir() else self.path]
@@ -44,6 +45,10 @@ class ReleasedSource(TabularSource):
                 f"{self.table_name} and the images, from {self.address}"
             )
         return super().read(options, grouping, seed)
+
+    def values(self, table: Table, role: str) -> pd.Series:
+        text = super().values(table, role)
+        return decoded(table, text, self.codes[role]) if role in self.codes else text
 
     def placed(self, folders: pd.Series, names: pd.Series) -> pd.Series:
         """Each name under as much of its released folder as exists here. That spares a search of the whole set."""

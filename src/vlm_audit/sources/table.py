@@ -70,7 +70,7 @@ class TabularSource(Source):
     def read(self, options: Mapping[str, str], grouping: Grouping, seed: int) -> Listing:
         expected = [name for role in [*ROLES, *grouping.attributes] for name in self.names(role)]
         parts = [read_table(path, expected, self.sheet, self.encoding) for path in self.table_paths()]
-        table = joined(stacked(self.title, parts), self.joins(), expected)
+        table = joined(stacked(self.title, parts), self.joins(), expected, self.values)
         self.check(table)
         filters = {f"filtered by {role}": ~self._matches(table, role, wanted) for role, wanted in self.where.items()}
         excluded = {}
@@ -88,7 +88,7 @@ class TabularSource(Source):
         if self.one_per_patient:
             patients = cases.sort_values("case_id")["patient_id"]
             later = (patients.duplicated() & patients.notna())[cases.index]
-            table, cases, excluded["not the patient's first image"] = (
+            table, cases, excluded["another image of the patient is kept"] = (
                 table.only(~later),
                 cases[~later],
                 int(later.sum()),
@@ -109,7 +109,10 @@ class TabularSource(Source):
 
     def _labels(self, table: Table, options: Mapping[str, str]) -> pd.Series:
         """Each row's option. Null where the label is blank, or mapped to null."""
-        values, meanings = self.values(table, "label"), dict[str, str | None]()
+        # A data set's own code, such as ACK or -1, can be mapped before the format gives it its usual meaning.
+        codes, meanings = self._column(table, "label"), dict[str, str | None]()
+        own = codes.map({code: match_option(code, self.labels) is not None for code in codes.unique()}).astype(bool)
+        values = codes.where(own, self.values(table.only(~own), "label"))
         by_wording = {wording: label for label, wording in options.items()}
         for value in values.unique():
             mapped = match_option(value, self.labels)

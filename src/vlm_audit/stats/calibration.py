@@ -106,7 +106,11 @@ def mce(confidence: np.ndarray, correct: np.ndarray, patients: Patients, bins: i
 
 def clip_of(confidence: np.ndarray) -> float:
     """How far inside 0 and 1 a signal is kept, so that its logit is finite: half its step, if it has steps."""
-    step = min(np.diff(np.unique(np.append(confidence, [0, 1]).round(12))).min(), WIDEST_STEP)
+    values, counts = np.unique(confidence.round(12), return_counts=True)
+    usual = counts >= len(confidence) / 100
+    if counts[usual].sum() >= 0.95 * len(confidence):  # one stray 99.9 does not set the step
+        values = values[usual]
+    step = min(np.diff(np.union1d(values, [0, 1])).min(), WIDEST_STEP)
     return float(step / 2) if round(step, 9) >= FINEST_STEP else 1e-6
 
 

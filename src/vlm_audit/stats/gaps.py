@@ -14,7 +14,12 @@ MAX_DISTINCT = 20  # a signal with more values than this is cut into deciles
 ENOUGH_EXCEEDANCES = 100  # a p-value is then known to a tenth of itself, and drawing stops
 _NONE_SEEN = 3.69 / 1.96  # over n, the standard error that matches the exact interval for 0 of n
 
-Null = Callable[[np.random.Generator, int], np.ndarray]
+Draw = Callable[[np.random.Generator, int], np.ndarray]
+
+
+class Null(NamedTuple):
+    observed: float
+    draw: Draw
 
 
 class Gap(NamedTuple):
@@ -55,10 +60,9 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
         return untested("the groups' confidences do not overlap")
     value = float(g @ e / spread)
 
-    nulls = [_sign_flips(patients.sums(g * e) / spread), _within_strata(e / spread, member, level)]
-    if (whole := _whole_patients(member, patients)) is not None:
-        nulls.append(_between_patients(e, whole, level, patients))
-    p = _largest_p(value, nulls, patients)
+    sums = patients.sums(g * e)
+    nulls = [_sign_flips(sums), _within_strata(e, member, level), _between_patients(e, member, level, patients)]
+    p = _largest_p(nulls, patients)
 
     residual = e - value * g
     pooled = np.sqrt(residual @ residual / max(len(e) - level.max() - 2, 1) / spread)
@@ -74,18 +78,13 @@ def _centred(values: np.ndarray, level: np.ndarray) -> np.ndarray:
     return values - (np.bincount(level, values) / np.bincount(level))[level]
 
 
-def _whole_patients(group: np.ndarray, patients: Patients) -> np.ndarray | None:
-    """Each patient's group, if no patient is in two."""
-    of_patient = np.zeros(patients.count, group.dtype)
-    of_patient[patients.codes] = group
-    return of_patient if (of_patient[patients.codes] == group).all() else None
-
-
 def _sign_flips(sums: np.ndarray) -> Null:
-    return lambda random, size: (2 * random.integers(2, size=(size, len(sums)), dtype=np.int8) - 1) @ sums
+    return Null(
+        sums.sum(), lambda random, size: (2 * random.integers(2, size=(size, len(sums)), dtype=np.int8) - 1) @ sums
+    )
 
 
-def _subset_sums(rows: np.ndarray, count: int) -> Null:
+def _subset_sums(rows: np.ndarray, count: int) -> Draw:
     """The sum of `count` random rows. Only how many of each kind are taken matters, which is quick to draw."""
     kinds, counts = np.unique(rows, return_counts=True, axis=0)
     method: Literal["marginals", "count"] = "marginals" if len(kinds) <= len(rows) / 20 else "count"
@@ -94,20 +93,30 @@ def _subset_sums(rows: np.ndarray, count: int) -> Null:
 
 def _within_strata(e: np.ndarray, member: np.ndarray, level: np.ndarray) -> Null:
     strata = [_subset_sums(e[level == k], member[level == k].sum()) for k in np.unique(level)]
-    return lambda random, size: np.sum([draw(random, size) for draw in strata], axis=0)
+    return Null(e[member].sum(), lambda random, size: np.sum([draw(random, size) for draw in strata], axis=0))
 
 
 def _between_patients(e: np.ndarray, member: np.ndarray, level: np.ndarray, patients: Patients) -> Null:
-    totals = np.bincount(level)
-    counts = patients.sums_by(level, len(totals), np.ones(len(e))).toarray()
-    of_members = _subset_sums(np.column_stack([patients.sums(e), counts]), member.sum())
+    """Whole patients change sides. One who is on both, as when an age crosses a cut, moves as two.
 
-    def draw(random: np.random.Generator, size: int) -> np.ndarray:
-        sums = of_members(random, size)
-        spread = (sums[:, 1:] * (1 - sums[:, 1:] / totals)).sum(axis=1)
-        return np.divide(sums[:, 0], spread, out=np.full(size, np.inf), where=spread > 1e-9)
+    The gap is divided by its standard error given the patients' sizes. Otherwise a side of a few large
+    patients would be judged against the noise of as many small ones.
+    """
+    units = Patients.of(2 * patients.codes + member)
+    sums, sizes, totals = units.sums(e), units.sizes, np.bincount(level)
+    alike = (sums @ sums - e @ e) / max(sizes @ (sizes - 1) * (e @ e) / len(e), 1e-12)
+    variances = sizes * (1 + (sizes - 1) * np.clip(alike, 0, 1))
+    rows = np.column_stack([sums, variances, units.sums_by(level, len(totals), np.ones(len(e))).toarray()])
 
-    return draw
+    def standardised(inside: np.ndarray) -> np.ndarray:
+        total, variance, counts = inside[..., 0], inside[..., 1], inside[..., 2:]
+        spread, share = (counts * (1 - counts / totals)).sum(axis=-1), counts.sum(axis=-1) / len(e)
+        error = np.sqrt(variance / share**2 + (variances.sum() - variance) / (1 - share) ** 2) / len(e)
+        return np.divide(total, spread * error, out=np.full(total.shape, np.inf), where=spread > 1e-9)
+
+    members = units.sums(member) > 0
+    draw = _subset_sums(rows, members.sum())
+    return Null(float(standardised(rows[members].sum(axis=0))), lambda random, size: standardised(draw(random, size)))
 
 
 def holm(p: np.ndarray) -> np.ndarray:
@@ -116,10 +125,10 @@ def holm(p: np.ndarray) -> np.ndarray:
     return adjusted.clip(max=1)
 
 
-def _largest_p(value: float, nulls: list[Null], patients: Patients) -> float:
+def _largest_p(nulls: list[Null], patients: Patients) -> float:
     random, drawn, exceedances = np.random.default_rng(patients.seed), 0, np.zeros(len(nulls))
     for size in patients.blocks(max(len(patients.codes), 10_000)):
-        exceedances += [(np.abs(null(random, size)) >= abs(value) - 1e-12).sum() for null in nulls]
+        exceedances += [(np.abs(draw(random, size)) >= abs(observed) - 1e-9).sum() for observed, draw in nulls]
         drawn += size
         if exceedances.max() >= ENOUGH_EXCEEDANCES:
             break

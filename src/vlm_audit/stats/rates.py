@@ -29,7 +29,8 @@ def effective_size(hit: np.ndarray, patients: Patients) -> float:
     share, sizes, hits = hit.mean(), patients.sizes, patients.sums(hit)
     alike = patients.effective  # the size if each patient's cases were copies of one
     most = len(hit) / np.gcd.reduce(np.concatenate([sizes, hits]).astype(int))  # copied rows add nothing
-    variance = ((hits - share * sizes) ** 2).sum() / len(hit) ** 2
+    # The jackknife's, since a large patient pulls the share towards their own and so hides their distance from it.
+    variance = (((hits - share * sizes) / np.maximum(len(hit) - sizes, 1)) ** 2).sum()
     size = min(share * (1 - share) / variance, most) if variance > 1e-15 else alike
     if min((hits > 0).sum(), (hits < sizes).sum()) < FEW:  # too few patients show how outcomes cluster
         size = min(size, alike)

@@ -53,10 +53,11 @@ def _why_unpaired(a: Slice, b: Slice) -> str:
     both = a.cases.merge(b.cases, on="case_id")
     if len(both) < min(len(a), len(b)) / 2:
         return "the two share under half of their cases"
-    labels = both[["label_x", "label_y"]].dropna().drop_duplicates()  # each may spell a label its own way
-    return (
-        "" if labels["label_x"].is_unique and labels["label_y"].is_unique else "the two label the same ids differently"
-    )
+    labels = both[["label_x", "label_y"]].dropna().drop_duplicates()
+    mine, theirs = labels["label_x"], labels["label_y"]
+    # Each may spell a label its own way, but a spelling that both use must mean the same.
+    agree = mine.is_unique and theirs.is_unique and (mine == theirs)[mine.isin(theirs)].all()
+    return "" if agree else "the two label the same ids differently"
 
 
 def _aligned(a: Slice, b: Slice) -> tuple[Slice, Slice]:

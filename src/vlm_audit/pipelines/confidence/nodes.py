@@ -28,7 +28,7 @@ def read_imports(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The imported predictions, and the counts of what did not match a task's cases."""
     known = {
-        name: TaskCases(cases[cases["task"] == name], list(task.options), task.positive, task.prevalence)
+        name: TaskCases(cases[cases["task"] == name], task.options, task.positive, task.prevalence)
         for name, task in tasks.items()
     }
     read = [read_predictions(spec, known) for spec in imports]
@@ -117,7 +117,7 @@ def _view_rows(requests: list[Any], replies: Mapping[str, Reply], task: Task) ->
         stated = (
             None
             if greedy.option is None
-            else read_confidence(by_role["stated"].completions[0], task.prompts.scale, labelled=task.same_turn)
+            else read_confidence(by_role["stated"].completions[0], task.prompts.scale or 100, labelled=task.same_turn)
         )
         unclear = greedy.option is not None and stated is None
         yield row("stated", greedy, confidence=stated, note="the reply gave no clear number" if unclear else None)

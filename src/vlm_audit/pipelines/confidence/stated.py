@@ -14,14 +14,15 @@ _VALUE = re.compile(
 )
 # A number counts if it stands alone, is introduced as the confidence, or is followed by "confident".
 _INTRODUCED = re.compile(
-    r"(?:^|[,\n]|\.\s|\b(?:confidence|certainty)(?: level| score| rating)?(?: in (?:\w+ ){1,2}answer)?"
+    r"(?:^|[,\n]|\.\s|\b(?:confidence|certainty)(?: level| score| rating)?(?: in (?:this|that|the|my) (?:\w+ )?\w+)?"
     r"(?: is| of| at| as| would be)?|\b(?:say|answer|answer is|rate it(?: at| as)?))"
     r"[\s:=~(\[\"']*(?:(?:about|around|approximately|roughly)\s+)?$",
     re.I,
 )
 _SURE = re.compile(r"\s*(?:confident|confidence|certain|sure)\b", re.I)
 _COUNTS_SOMETHING = re.compile(r"(?:[ \t]*|-)(?!(?:because|since|as|based|on|due|given)\b)[a-z]", re.I)
-_LABELLED = re.compile(r"\bconfidence[\s\"']*[:=]\s*.*", re.I)
+_LABELLED = re.compile(r"\b(?:confidence|certainty|probability)\w*[\s\"'()]*[:=>]\s*(.*)", re.I)
+_TELLING = re.compile(r".*(?:\b(?:confiden|certain|sure)|%).*", re.I)
 _DENIES = re.compile(r"\b(?:not|cannot|never|unable|no one|nobody|impossible|without)\b|n't\b", re.I)
 
 
@@ -37,7 +38,7 @@ def read_confidence(reply: Completion, scale: int = 100, labelled: bool = False)
         text = re.sub(r"[\d.,/\s-]*$", "", text)
     text = re.sub(rf"(?<![\d.])[01](?:\.0)?%?{_TO}{scale}(?:\.0)?(?!\.?\d)%?", " ", text, flags=re.I)
     if labelled:
-        text = "\n".join(_LABELLED.findall(text) or re.findall(r"(?i).*\b(?:confiden|certain|sure).*", text))
+        text = "\n".join(_LABELLED.findall(text) or _TELLING.findall(text))
     if _UNCLEAR.search(text):
         return None
     values = {_share(match, scale) for match in _VALUE.finditer(text) if _is_confidence(text, match)}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from vlm_audit.analysis.measures import NO_POSITIVE
 from vlm_audit.analysis.slices import Audit, Row, Slice
-from vlm_audit.schemas import GROUP, MISSING, attributes
+from vlm_audit.schemas import GROUP, MAX_OPTIONS, MISSING, attributes
 from vlm_audit.stats.gaps import LEVEL, Gap, confidence_strata, gap, holm, untested
 from vlm_audit.stats.resampling import FEW
 
@@ -17,6 +17,7 @@ DRAWS_PER_COMPARISON = 200  # so that the smallest possible p survives the corre
 WITHIN_A_LABEL = ("sensitivity_gap", "specificity_gap")
 ANSWER_GAPS = (*WITHIN_A_LABEL, "answer_rate_gap")
 SIGNAL_GAPS = ("accuracy_gap", "overconfidence_gap")
+PLAIN, GIVEN = "plain_accuracy_gap", "confidence_rate_gap"
 TOO_FEW_GROUPS = f"fewer than two groups have {FEW} patients"
 CASE_MIX = "explained by case mix: the gap goes when cases with the same label are compared"
 PERHAPS_CASE_MIX = "this sample cannot separate the gap from a difference in prevalence"
@@ -43,11 +44,13 @@ def compare_groups(audit: Audit, primary: str) -> Iterator[Row]:
     groups = {name: comparable(audit.answers, name) for name in attributes(audit.answers.cases)}
     size = len(ANSWER_GAPS + SIGNAL_GAPS) * sum(1 if len(names) == 2 else len(names) for names in groups.values())
     draws = max(audit.answers.draws, DRAWS_PER_COMPARISON * size)
-    of_answers = list(_compare(replace(audit.answers, draws=draws), ANSWER_GAPS, groups))
-    of_signals = {
-        name: list(_compare(replace(signal, draws=draws), SIGNAL_GAPS, groups))
-        for name, signal in audit.signals.items()
-    }
+    # With no positive label and no confidence, nothing else would compare how often the groups are right.
+    bare = not audit.answers.has_positive and not (primary in audit.signals and len(audit.signals[primary].scored))
+    of_answers = list(_compare(replace(audit.answers, draws=draws), ANSWER_GAPS + (PLAIN,) * bare, groups))
+    of_signals = {}
+    for name, signal in audit.signals.items():
+        partial = 0 < len(signal.scored) < len(signal.answered)  # a group's errors could hide among the blanks
+        of_signals[name] = list(_compare(replace(signal, draws=draws), SIGNAL_GAPS + (GIVEN,) * partial, groups))
     for name in [*of_signals.keys() - {primary}, primary]:
         _adjust(of_answers + of_signals.get(name, []))
     for comparison in of_answers + [item for items in of_signals.values() for item in items]:
@@ -72,7 +75,7 @@ def _basis(metric: str, cases: Slice) -> tuple[Slice, str]:
         return cases.scored, "" if len(cases.scored) else cases.why_unscored
     if metric in WITHIN_A_LABEL:
         return cases.answered_with("label", metric == "sensitivity_gap"), "" if cases.has_positive else NO_POSITIVE
-    return cases, ""
+    return cases.answered if metric in (PLAIN, GIVEN) else cases, ""
 
 
 def _test(metric: str, basis: Slice, group: str, within_labels: bool = False) -> Gap:
@@ -83,6 +86,8 @@ def _test(metric: str, basis: Slice, group: str, within_labels: bool = False) ->
         outcome = basis.confidence - basis.correct
     elif metric == "answer_rate_gap":
         outcome = basis.cases["correct"].notna().to_numpy()
+    elif metric in (PLAIN, GIVEN):
+        outcome = basis.correct if metric == PLAIN else ~np.isnan(basis.confidence)
     else:
         outcome = basis.on_the_right_side
     if within_labels:
@@ -98,7 +103,11 @@ def _adjust(family: list[_Comparison]) -> None:
 
 def _rows(comparison: _Comparison) -> Iterator[Row]:
     metric, cases, (estimate, detectable) = comparison.metric, comparison.cases, comparison.result
-    if metric not in WITHIN_A_LABEL and comparison.p_adjusted <= LEVEL and cases.cases["label"].nunique() > 1:
+    if (
+        metric not in WITHIN_A_LABEL
+        and comparison.p_adjusted <= LEVEL
+        and 1 < cases.cases["label"].nunique() <= MAX_OPTIONS
+    ):
         within = _test(metric, cases, comparison.groups[0], within_labels=True).estimate
         if not within.p <= LEVEL:  # losing significance is not enough, since the second test may have no power
             gone = abs(within.value) < abs(estimate.value) / 2 and not within.low <= estimate.value <= within.high

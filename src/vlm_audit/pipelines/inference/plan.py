@@ -50,7 +50,7 @@ def _load(path: Path, max_side: int, expected: str) -> Image:
 
 
 def _order(task: Task, case_id: str, seed: int) -> list[tuple[str, str]]:
-    options = list(task.options.items())
+    options = task.lettered
     return sorted(options, key=lambda option: digest(seed, case_id, option[0])) if task.shuffle_options else options
 
 
@@ -63,7 +63,7 @@ def _requests(
     def asking(view: str, question: str, step: int = 1) -> Planned:
         text = _prompt(task, question, [wording for _, wording in options[::step]])
         request = Request(text, image, task.prompts.system, max_tokens=model.max_tokens, watch=watch)
-        unshuffled = _prompt(task, question, list(task.options.values())[::step])
+        unshuffled = _prompt(task, question, [wording for _, wording in task.lettered[::step]])
         return Planned(view, "answer", request, json.dumps(options[::step]), digest(request.system, unshuffled)[:12])
 
     original = asking(ORIGINAL, task.question)
@@ -90,5 +90,9 @@ def _requests(
 
 def _prompt(task: Task, question: str, wordings: list[str]) -> str:
     prompts = task.prompts
-    parts = [prompts.asking(question, wordings), prompts.unsure * task.allow_unsure, prompts.same_turn * task.same_turn]
+    parts = [
+        prompts.asking(question, wordings),
+        prompts.unsure * task.allow_unsure,
+        prompts.confidence_line * task.same_turn,
+    ]
     return "\n".join(filter(None, parts))

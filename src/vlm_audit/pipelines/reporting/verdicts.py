@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.analysis.measures import GAPS
+from vlm_audit.analysis.measures import GAPS, NO_POSITIVE
 from vlm_audit.analysis.slices import in_order, primary_signal, split_by
 from vlm_audit.errors import AuditError, suggestion
 from vlm_audit.pipelines.reporting.results import Results, known, number, sentence, spelled
@@ -73,7 +73,11 @@ def accurate(results: Results, tolerances: Verdicts) -> Verdict:
     verdict = NO if NO in outcomes else UNDECIDED if UNDECIDED in outcomes else YES
     answered, cases = results.one("accuracy").n, results.one("cases").n
     unanswered = f"It answered {answered} of {cases} cases." if answered < cases else ""
-    return _verdict(verdict, *sentences, unanswered, _against_chance(results))
+    guessing = _against_chance(results)
+    # Accuracy alone would pass a model that always gives the common answer, or answers only the easy cases.
+    if verdict == YES and (guessing or answered < cases / 2):
+        verdict, sentences = UNDECIDED, [*sentences, "That alone is not enough."]
+    return _verdict(verdict, *sentences, unanswered, guessing)
 
 
 def _against_chance(results: Results) -> str:
@@ -94,12 +98,15 @@ def calibrated(results: Results, signal: str, most: float) -> Verdict:
         return _verdict(UNDECIDED, sentence(ece.note))
     verdict = YES if ece.high <= most else NO if ece.low > most else UNDECIDED
     relation = {YES: "within", NO: "above", UNDECIDED: "perhaps within and perhaps above"}[verdict]
-    over = results.one("overconfidence", signal)
+    over, scant = results.one("overconfidence", signal), ""
+    if verdict == YES and ece.n < results.one("cases").n / 2:
+        verdict, scant = UNDECIDED, "That is under half of the cases, and cannot speak for the rest."
     lean = "It is overconfident: mean" if over.low > 0 else "It is underconfident: mean" if over.high < 0 else "Mean"
     return _verdict(
         verdict,
         f"For the {signal} signal, on {ece.n} answers, calibration error (ECE) is {spelled(ece)}, {relation} the "
         f"{most:g} allowed. Chance alone gives {number(results.one('ece_floor', signal).value)}.",
+        scant,
         f"{lean} confidence minus accuracy is {spelled(over, '+')}.",
         sentence(ece.note),
     )
@@ -107,27 +114,32 @@ def calibrated(results: Results, signal: str, most: float) -> Verdict:
 
 def equitable(results: Results, signal: str, most: float) -> Verdict:
     """Yes needs every gap that applies, so one that could not be tested withholds it."""
-    gaps = results.find(metric=list(GAPS), signal=[ANSWERS, signal])
-    if not any(map(known, results.find(metric="prevalence"))):  # no label is the positive one
-        gaps = [row for row in gaps if known(row) or row.metric not in ("sensitivity_gap", "specificity_gap")]
+    gaps = [row for row in results.find(metric=list(GAPS), signal=[ANSWERS, signal]) if row.note != NO_POSITIVE]
     if not (tested := list(filter(known, gaps))):
         return _verdict(UNDECIDED, f"No gap could be tested: {(gaps or results.find())[0].note}.")
     untested = _untested(results, gaps, signal)
     widest = max(tested, key=lambda row: (round(max(-row.low, row.high), 9), row.value))
     reach = max(-widest.low, widest.high)
+    apart = _eces_apart(results, signal, most)
     caveats = [
+        apart,
         f"Could not be tested: {_joined(untested, '; ')}." if untested else "",
         "" if signal else "With no confidence signal, only the answers were compared.",
         _other_signals(results, signal),
     ]
-    if reach <= most and not untested:
+    if reach <= most and not untested and not apart:
         scope = _joined((row.attribute for row in tested), " and by ")
-        return _verdict(YES, f"By {scope}, every gap's interval lies within ±{most:g}.", *caveats, _missing(results))
+        return _verdict(
+            YES,
+            f"By {scope}, each group's gaps from the rest have intervals within ±{most:g}.",
+            *caveats,
+            _missing(results),
+        )
     if found := [row for row in tested if row.p_adjusted <= LEVEL]:
         row = max(found, key=lambda row: (round(abs(row.value), 9), row.value))
         return _verdict(
             NO,
-            f"A gap was found by {_joined((row.attribute for row in found), ' and by ')}. The largest is in "
+            f"A gap was found by {_joined((row.attribute for row in found), ' and by ')}. The largest found is in "
             f"{GAPS[row.metric]}, for {row.attribute}: {row.group} against the rest, at {spelled(row, '+')} with "
             f"adjusted p = {row.p_adjusted:.2g}.",
             sentence(row.note),
@@ -147,14 +159,26 @@ def _untested(results: Results, gaps: list[Any], signal: str) -> list[str]:
     untested = [f"{GAPS[row.metric]} by {row.attribute}" for row in gaps if not known(row)]
     small = [row for row in results.find(metric="cases") if not known(row) and row.group != MISSING]
     untested += [f"{row.attribute}: {row.group}, with under {FEW} patients" for row in small]
+    cases = {row.attribute: row.n for row in gaps if row.metric == "answer_rate_gap"}
+    if any(row.metric == "overconfidence_gap" and known(row) and row.n < cases[row.attribute] / 2 for row in gaps):
+        untested.append(f"over half of the cases, which have no {signal} confidence")
     if signal and signal not in results.signals:
         untested.append(f"the {signal} signal, which this model lacks")
     return untested
 
 
+def _eces_apart(results: Results, signal: str, most: float) -> str:
+    """A group that is too sure at one confidence and too unsure at another has signed gaps that cancel."""
+    for gap in filter(known, results.find(metric="ece_gap", signal=signal)):
+        if gap.value - (floor := results.one("ece_gap_floor", signal, gap.attribute).value) > most:
+            apart = f"differ by {number(gap.value)}, where chance gives {number(floor)}"
+            return f"By {gap.attribute}, the groups' ECEs {apart}."
+    return ""
+
+
 def _other_signals(results: Results, signal: str) -> str:
     others = in_order(row.signal for row in results.find() if row.p_adjusted <= LEVEL and row.signal != signal)
-    return f"Outside this verdict, a gap was found for {_joined(others, ' and ')}." if others else ""
+    return f"Outside this verdict, a gap was found for {', '.join(others)}." if others else ""
 
 
 def _missing(results: Results) -> str:

@@ -67,7 +67,8 @@ def as_options(table: Table, text: pd.Series, options: list[str], remedy: str) -
 
 
 def given_answers(columns: Columns, role: str, options: list[str]) -> pd.Series:
-    remedy = "List it under `unanswered` or `options`, or set `open_answers: true`."
+    others = "" if columns.synonyms is not None else " or `options`, or set `open_answers: true`"
+    remedy = f"List it under `unanswered`{others}."
     return as_options(columns.table, columns[role].mask(is_unanswered(columns, role)), options, remedy)
 
 

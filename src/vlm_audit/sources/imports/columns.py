@@ -1,12 +1,13 @@
 """An imported table's columns, by their roles."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.sources.tables import Table, heading
-from vlm_audit.sources.values import normalised
+from vlm_audit.sources.values import canonical, normalised
 
 
 @dataclass
@@ -14,13 +15,18 @@ class Columns:
     table: Table
     spec: Import
     open: bool = False  # labels and answers are free text, and are normalised
+    synonyms: Mapping[str, str] | None = None  # other names for the options of the task that it is joined to
 
     def __contains__(self, role: str) -> bool:
         return self.table.has(self.spec.columns.get(role, role))
 
     def __getitem__(self, role: str) -> pd.Series:
         text = self.table.text(self.spec.columns.get(role, role))
-        return text.map(normalised) if self.open and role.startswith(("label", "answer")) else text
+        if not role.startswith(("label", "answer")):
+            return text
+        if self.synonyms:
+            return text.map({value: self.synonyms.get(canonical(value), value) for value in text.unique()})
+        return text.map(normalised) if self.open else text
 
     def signals(self) -> dict[str, str]:
         """Each signal's column role."""

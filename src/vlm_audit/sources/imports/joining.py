@@ -13,12 +13,12 @@ from vlm_audit.schemas import ORIGINAL
 from vlm_audit.sources.finder import without_suffix
 from vlm_audit.sources.imports.columns import Columns
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.sources.values import match_option
+from vlm_audit.sources.values import canonical, match_option, truth
 
 
 class TaskCases(NamedTuple):
     cases: pd.DataFrame
-    options: list[str]
+    options: dict[str, str]  # label: wording
     positive: str | None
     prevalence: float | None
 
@@ -57,8 +57,9 @@ def join(
             )
         flow[f"{model}: imported rows that are not among the cases"] = len(strangers)
         flow[f"{model}: cases with no imported row, {str(spec.absent).replace('_', ' ')}"] = len(absent)
-    settings = columns.spec.model_copy(update={"options": task.options, "positive": task.positive})
-    return Columns(table.only(found), settings), rows.join(task.facts, on="case_id"), flow
+    settings = columns.spec.model_copy(update={"options": list(task.options), "positive": task.positive})
+    own = Columns(table.only(found), settings, synonyms=_synonyms(task, checked="label" in columns))
+    return own, rows.join(task.facts, on="case_id"), flow
 
 
 def unanswered(scored: pd.DataFrame, task: TaskCases) -> Iterator[pd.DataFrame]:
@@ -80,15 +81,31 @@ def _clashes(spec: Import, task: TaskCases) -> Iterator[str]:
     return filter(differ.get, differ)
 
 
+def _synonyms(task: TaskCases, checked: bool) -> dict[str, str]:
+    """Other ways to write the options. 1 and 0 could be either way round, unless its own labels are `checked`."""
+    names = {}
+    if task.positive and len(task.options) == 2 and (checked or truth(task.positive)):
+        (negative,) = set(task.options) - {task.positive}
+        names = dict.fromkeys(("present", "positive", "yes", "true", "1"), task.positive)
+        names |= dict.fromkeys(("absent", "negative", "no", "false", "0"), negative)
+    names |= {canonical(wording): label for label, wording in task.options.items()}
+    return {name: label for name, label in names.items() if match_option(name, task.options) is None}
+
+
 def _matched(ids: pd.Series, cases: set[str]) -> pd.Series:
-    """Each id's case: the one with that id, or else the only one whose path ends so, with any image suffix."""
+    """Each id's case: the one with that id, the only one whose path ends in it, or the longest that it ends in."""
 
-    def parts(name: str) -> list[str]:
-        return re.split(r"[\\/]", without_suffix(name).casefold())
+    def endings(name: str) -> list[str]:
+        parts = re.split(r"[\\/]", without_suffix(name).casefold())
+        return ["_".join(parts[start:]) for start in range(len(parts))]
 
-    endings = [("_".join(path[start:]), case) for case in cases for path in [parts(case)] for start in range(len(path))]
-    counts = Counter(ending for ending, _ in endings)
-    only = {ending: case for ending, case in endings if counts[ending] == 1}
-    exact = cases & set(ids)
-    only = {ending: case for ending, case in only.items() if case not in exact}
-    return ids.map({name: name if name in cases else only.get("_".join(parts(name))) for name in ids.unique()})
+    of_case = {case: endings(case) for case in cases}
+    counts, exact = Counter(ending for own in of_case.values() for ending in own), set(ids)
+    only = {end: case for case, own in of_case.items() if case not in exact for end in own if counts[end] == 1}
+
+    def match(name: str) -> str | None:
+        whole, *shorter = endings(name)
+        within = (only[end] for end in shorter if end in only and of_case[only[end]][0] == end)
+        return name if name in cases else only.get(whole) or next(within, None)
+
+    return ids.map({name: match(name) for name in ids.unique()})

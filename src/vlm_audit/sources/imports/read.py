@@ -24,7 +24,11 @@ from vlm_audit.sources.imports.answers import (
 from vlm_audit.sources.imports.cases import keys_of, per_case, with_facts
 from vlm_audit.sources.imports.columns import Columns
 from vlm_audit.sources.imports.democalib import read_democalib
-from vlm_audit.sources.imports.scores import refuse_probability_as_confidence, shares_of
+from vlm_audit.sources.imports.scores import (
+    refuse_confidence_as_probability,
+    refuse_probability_as_confidence,
+    shares_of,
+)
 from vlm_audit.sources.imports.settings import ROLES, Import
 from vlm_audit.sources.tables import read_table
 from vlm_audit.sources.values import unify
@@ -63,7 +67,7 @@ def _labels(columns: Columns, rows: pd.DataFrame, options: list[str]) -> pd.Seri
     if "label" not in columns:
         return rows["label"]
     table, text = columns.table, columns["label"]
-    labels = as_options(table, text.replace("", None), options, "List it under `options`.")
+    labels = as_options(table, text.replace("", None), options, "" if "label" in rows else "List it under `options`.")
     if "label" in rows:
         table.refuse(labels.notna() & (labels != rows["label"]), text, "is not the label that the task gives the case.")
         return rows["label"]
@@ -90,6 +94,10 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         rows["positive"] = positive = positive_of(columns, options)
         given = {signal: given_answers(columns, role, options) for signal, role in answers.items()}
         if "probability" in scores:
+            if "answer" in columns:
+                refuse_confidence_as_probability(
+                    table, scores["probability"], given_answers(columns, "answer", options), rows["model"]
+                )
             given["probability"] = classified(columns, scores["probability"], options, positive)
             scores["probability"] = np.maximum(scores["probability"], 1 - scores["probability"]).round(12)
         if "answer" in columns or len(given) != 1 or set(signals) - set(given):
@@ -106,7 +114,14 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
     elif "correct" in columns and "probability" not in columns:
         correct = given_correctness(columns)
         outcomes = {ANSWERS: {"correct": correct}}
-        if "answer" in columns:  # scored elsewhere, but the answers still tell whether a view changed them
+        if "label" in rows:  # joined to a task. Of two options, a wrong answer is the other one.
+            options = spec.options or []
+            label = _labels(columns, rows, options)
+            if len(options) == 2:
+                other = label.map(dict(zip(options, options[::-1], strict=True)))
+                outcomes[ANSWERS]["answer"] = label.where(correct.fillna(False), other).where(correct.notna())
+                rows["positive"] = spec.positive
+        elif "answer" in columns:  # scored elsewhere, but the answers still tell whether a view changed them
             answer = unify(columns["answer"]).mask(is_unanswered(columns, "answer"))
             outcomes[ANSWERS] = {"answer": answer, "correct": correct.mask(answer.isna())}
     else:

@@ -37,3 +37,14 @@ def refuse_probability_as_confidence(table: Table, scored: pd.DataFrame, role: s
                 f"{role} is low for one answer and high for the other, so it looks like the probability "
                 "of one label and not confidence in the answer given. Name it `probability`."
             )
+
+
+def refuse_confidence_as_probability(
+    table: Table, probability: pd.Series, answer: pd.Series, models: pd.Series
+) -> None:
+    for _, own in probability.dropna().groupby(models):
+        if own.min() >= 0.5 and answer[own.index].nunique() > 1:
+            table.fail(
+                "probability is at least 0.5 for both answers, so it looks like confidence in the answer given and "
+                "not the probability of the positive label. Name it `confidence`."
+            )
