@@ -48,6 +48,10 @@ def test_a_temperature_for_each_group_closes_a_gap_that_one_for_all_leaves(analy
     assert row("ece_group_scaled")["value"] < pick(tables["calibration"], "ece_scaled", signal="stated")["value"]
 
 
+def test_a_constant_signal_at_chance_is_not_made_miscalibrated_by_its_folds(analyse):
+    assert pick(analyse(reader(0, 1, 108, 108))["calibration"], "ece_platt", signal="stated")["value"] < 0.02
+
+
 def test_only_platt_can_bring_confidence_below_a_half(analyse):
     table = analyse(reader(0.3, 0.3, 500, 500))["calibration"]
     temperature, scaled, platt = (pick(table, m, signal="stated") for m in ("temperature", "ece_scaled", "ece_platt"))

@@ -18,7 +18,7 @@ def overconfident(seed, count=300):
 @pytest.mark.parametrize(("fitter", "intercept"), [(fit_temperature, False), (fit_platt, True)])
 def test_out_of_fold_confidences_equal_scikit_learns_unpenalised_fit(fitter, intercept):
     logits, correct = overconfident(0)
-    folds = Patients.of(np.arange(300) // 3).folds(5)
+    folds = Patients.of(np.arange(300) // 3).folds(5, correct)
     model = LogisticRegression(C=np.inf, fit_intercept=intercept, tol=1e-10)
     expected = cross_val_predict(model, logits[:, None], correct, cv=PredefinedSplit(folds), method="predict_proba")
     assert out_of_fold(fitter, logits, correct, folds)[0] == pytest.approx(expected[:, 1], abs=1e-5)
@@ -26,10 +26,12 @@ def test_out_of_fold_confidences_equal_scikit_learns_unpenalised_fit(fitter, int
 
 def test_folds_are_even_keep_patients_whole_and_ignore_row_order():
     ids = np.arange(300) % 50
-    folds, order = Patients.of(ids).folds(5), np.random.default_rng(0).permutation(300)
+    right = ids < 20
+    folds, order = Patients.of(ids).folds(5, right), np.random.default_rng(0).permutation(300)
     assert (folds == folds[ids]).all()
     assert np.bincount(folds).tolist() == [60] * 5
-    assert (Patients.of(ids[order]).folds(5) == folds[order]).all()
+    assert np.bincount(folds, right).tolist() == [24] * 5
+    assert (Patients.of(ids[order]).folds(5, right[order]) == folds[order]).all()
 
 
 @pytest.mark.parametrize(

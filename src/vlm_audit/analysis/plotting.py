@@ -96,8 +96,8 @@ def panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
     for index, (axes, title) in enumerate(zip(grid, titles, strict=False)):
         axes.set(
-            xlim=(-0.03, 1.05),
-            ylim=(-0.03, 1.05),
+            xlim=(-0.06, 1.06),
+            ylim=(-0.03, 1.08),
             xlabel=x,
             ylabel="" if index % columns else y,
             title=wrapped(title, 34),
@@ -112,7 +112,7 @@ def draw_reliability(axes: Axes, points: pd.DataFrame, series: int = 0) -> Artis
     colour, marker = COLOURS[series % len(COLOURS)], MARKERS[series % len(MARKERS)]
     axes.vlines(points["x"], points["low"], points["high"], color=colour, linewidth=1, alpha=0.7)
     size = 12 + 60 * np.sqrt(points["n"] / points["n"].sum())
-    return axes.scatter(points["x"], points["y"], size, color=colour, marker=marker, edgecolor="white", linewidth=0.5)
+    return axes.scatter(points["x"], points["y"], size, marker=marker, facecolor="none", edgecolor=colour, zorder=3)
 
 
 def forest(rows: pd.DataFrame, titles: Sequence[str], series: Sequence[str], x: str) -> Figure:

@@ -7,7 +7,6 @@ import numpy as np
 from scipy.special import logit
 
 from vlm_audit.analysis.slices import Row, Slice
-from vlm_audit.schemas import GROUP
 from vlm_audit.stats import calibration, recalibration
 from vlm_audit.stats.estimate import blank
 from vlm_audit.stats.recalibration import Fitter, fit_platt, fit_temperature, out_of_fold
@@ -22,22 +21,22 @@ def recalibrated(signal: Slice, folds: int) -> dict[str, Slice]:
 
 
 def scaled_by_group(signal: Slice, attribute: str, folds: int) -> Slice:
-    """With a temperature for each group, on the same folds. A group too small for its own takes the global one."""
-    scored, result = signal.scored, _scaled(signal, fit_temperature, folds)
-    if not len(result.scored):
+    """With a temperature for each group. A group too small for its own takes the global one."""
+    result = _scaled(signal, fit_temperature, folds)
+    if not len(result):
         return result
-    confidence, fold, notes = result.confidence.copy(), scored.patients.folds(folds), set()
-    groups = scored.cases[GROUP + attribute].to_numpy(str)
-    for name in np.unique(groups):
-        own = groups == name
-        if scored.patients[own].count < FEW or len(np.unique(fold[own])) < 2:
+    confidence, notes = result.cases["confidence"].copy(), set()
+    for group in signal.scored.groups(attribute):
+        if group.withheld:
             notes.add("a group too small for its own temperature has the global one")
-            continue
-        confidence[own], limits = out_of_fold(
-            fit_temperature, logit(scored.clipped[own]), scored.correct[own], fold[own]
-        )
-        notes |= {f"in a fold of some group, {limit}" for limit in limits}
-    return _with(scored, confidence, sorted(notes))
+        else:
+            confidence.loc[group.cases.index], limits = _out_of_fold(group, fit_temperature, folds)
+            notes |= {f"in a fold of some group, {limit}" for limit in limits}
+    return _with(signal.scored, confidence.to_numpy(), sorted(notes))
+
+
+def _out_of_fold(scored: Slice, fitter: Fitter, folds: int) -> tuple[np.ndarray, list[str]]:
+    return out_of_fold(fitter, logit(scored.clipped), scored.correct, scored.patients.folds(folds, scored.correct))
 
 
 def _scaled(signal: Slice, fitter: Fitter, folds: int) -> Slice:
@@ -45,7 +44,7 @@ def _scaled(signal: Slice, fitter: Fitter, folds: int) -> Slice:
     if scored.patients.count < FEW:
         reason = TOO_FEW if len(scored) else signal.why_unscored
         return replace(scored, cases=scored.cases[:0], notes=(reason,), derived=True)
-    return _with(scored, *out_of_fold(fitter, logit(scored.clipped), scored.correct, scored.patients.folds(folds)))
+    return _with(scored, *_out_of_fold(scored, fitter, folds))
 
 
 def _with(scored: Slice, confidence: np.ndarray, notes: list[str]) -> Slice:

@@ -34,12 +34,14 @@ def sampled_auroc(
     if positive.all() or not positive.any():
         return blank(if_one_class), None
     area, sides = area_under_roc(score, positive, patients), (patients[positive], patients[~positive])
-    if (fewest := min(side.count for side in sides)) < FEW:
+    if min(side.count for side in sides) < FEW:
         note = f"no interval: fewer than {FEW} patients on one side"
         return Estimate(float(patients.observed(area)), note=note), None
     sampled = patients.sampled(area)
     estimate = sampled.estimate().within(0, 1)
-    if fewest < MANY or estimate.low == estimate.high or is_nearly_constant(score):  # resamples are too alike
+    if (
+        min(side.effective for side in sides) < MANY or estimate.low == estimate.high or is_nearly_constant(score)
+    ):  # resamples are too alike
         estimate = estimate.spanning(*_newcombe(estimate.value, *(side.effective for side in sides)))
     return estimate, sampled
 

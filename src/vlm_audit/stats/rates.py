@@ -20,7 +20,7 @@ def proportion(hit: np.ndarray, patients: Patients, if_empty: str = "no cases") 
     if not len(hit):
         return blank(if_empty)
     share = float(hit.mean())
-    return Estimate(share, *wilson(share, effective_size(hit, patients)))
+    return Estimate(share, *wilson(share, effective_size(hit, patients))).widened(patients.uneven).within(0, 1)
 
 
 def effective_size(hit: np.ndarray, patients: Patients) -> float:

@@ -83,8 +83,9 @@ def temperature(logits: np.ndarray, correct: np.ndarray, patients: Patients) -> 
     if patients.count < FEW:
         return without_interval(1 / fit.slope)
     scaled = fit(logits)
-    information = logits**2 @ (scaled * (1 - scaled))
-    clustered = np.linalg.norm(patients.sums(logits * (correct - scaled))) / information
-    half = stdtrit(patients.count - 1, 0.975) * max(clustered, information**-0.5)
+    information = patients.sums(logits**2 * scaled * (1 - scaled))
+    without_each = patients.sums(logits * (correct - scaled)) / np.maximum(information.sum() - information, 1e-12)
+    error = max(np.linalg.norm(without_each), information.sum() ** -0.5)
+    half = stdtrit(max(patients.effective - 1, 1), 0.975) * error
     note = f"the interval stops at the upper bound of {HOTTEST:g}" if fit.slope - half < 1 / HOTTEST else ""
     return Estimate(1 / fit.slope, 1 / (fit.slope + half), 1 / max(fit.slope - half, 1 / HOTTEST), note=note)

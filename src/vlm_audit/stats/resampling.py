@@ -50,6 +50,11 @@ class Patients:
         return 2 / self.effective
 
     @property
+    def uneven(self) -> float:
+        """The part of the margin that is due to unequal sizes. A sample holds few of its largest kind of patient."""
+        return max(self.margin - 2 / self.count, 0)
+
+    @property
     def clustered(self) -> bool:
         return self.count < len(self.codes)
 
@@ -66,9 +71,13 @@ class Patients:
         for start in range(0, self.draws, size):
             yield min(size, self.draws - start)
 
-    def folds(self, count: int) -> np.ndarray:
-        """Each case's fold. A patient's cases share one."""
-        return np.random.default_rng(self.seed).permutation(self.count)[self.codes] % count
+    def folds(self, count: int, outcome: np.ndarray) -> np.ndarray:
+        """Each case's fold. A patient's cases share one, and patients are dealt out in the order of their outcomes.
+
+        Otherwise a lucky fold is always scored by a fit to unlucky ones, which looks like miscalibration.
+        """
+        order = np.lexsort((np.random.default_rng(self.seed).random(self.count), self.sums(outcome) / self.sizes))
+        return np.argsort(order)[self.codes] % count
 
     def resampled(self, statistic: Statistic) -> np.ndarray:
         source = _remembered if self.count * self.draws <= REMEMBERED else _weights

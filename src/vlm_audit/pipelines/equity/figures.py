@@ -8,6 +8,7 @@ from vlm_audit.analysis.measures import GAPS
 from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, forest, legend, panels, with_floors
 from vlm_audit.analysis.slices import in_order
 from vlm_audit.stats.gaps import LEVEL
+from vlm_audit.stats.resampling import FEW
 
 SCALINGS = {"ece": "as given", "ece_scaled": "one temperature", "ece_group_scaled": "a temperature for each group"}
 ECE_CAPTION = (
@@ -35,7 +36,7 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     if len(eces := with_floors(of_groups, SCALINGS)):
         figure = forest(eces.assign(panel=eces["signal"]), signals, list(SCALINGS.values()), "ECE")
         yield Drawn("ece_by_group", ECE_CAPTION, figure)
-    yield from _by_group(estimates, curves)
+    yield from _by_group(estimates, curves[curves["patients"] >= FEW])
 
 
 def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
@@ -52,6 +53,7 @@ def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
         legend(figure, marks)
         caption = (
             f"Accuracy against confidence by {attribute}, with 95% intervals. "
-            "A larger mark holds a larger share of its group's cases."
+            "A larger mark holds a larger share of its group's cases. "
+            f"Bins with under {FEW} patients are not drawn."
         )
         yield Drawn(f"reliability_by_{attribute}", caption, figure)

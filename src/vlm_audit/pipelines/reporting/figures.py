@@ -42,12 +42,15 @@ def _grids(estimates: pd.DataFrame) -> Iterator[Drawn]:
         rows = estimates[estimates["metric"] == metric]
         if rows["value"].notna().any():
             caption = f"{title}: the chance that {what}, with 95% intervals. Guessing gives 0.5."
+            caption += " A star marks a signal that is nearly constant." * bool(
+                rows["note"].str.contains(CONSTANT).any()
+            )
             yield Drawn(metric, caption, _heatmap(rows.assign(column=rows["signal"]), signals, 0, 1), title)
     rows = estimates[estimates["metric"] == "signal_correlation"]
     if rows["value"].notna().any():
         rows = rows.assign(column=rows["signal"] + "\n" + rows["versus"])
         pairs = [f"{a}\n{b}" for index, a in enumerate(signals) for b in signals[index + 1 :]]
-        caption = "Spearman's correlation between each two signals, with 95% intervals. A constant signal has none."
+        caption = "Spearman's correlation between each two signals, with 95% intervals. A nearly constant one has none."
         pairs = [pair for pair in pairs if pair in set(rows["column"])]
         yield Drawn("signal_correlations", caption, _heatmap(rows, pairs, -1, 1), "Signal correlations")
 
@@ -61,7 +64,7 @@ def _heatmap(rows: pd.DataFrame, columns: list[str], least: float, most: float) 
     axes.imshow(values.to_numpy(float), "RdBu", vmin=least - span / 4, vmax=most + span / 4, aspect="auto")
     for row in rows[rows["column"].isin(columns)].itertuples():
         interval = "" if np.isnan(row.low) else f"\n{row.low:z.2f} to {row.high:z.2f}"
-        text = "blank" if np.isnan(row.value) else f"{row.value:z.2f}{' (constant)' * (CONSTANT in row.note)}{interval}"
+        text = "blank" if np.isnan(row.value) else f"{row.value:z.2f}{'*' * (CONSTANT in row.note)}{interval}"
         axes.text(columns.index(row.column), audits.index(row.audit), text, ha="center", va="center", size=8)
     axes.set_xticks(range(len(columns)), [wrapped(column, 18) for column in columns])
     axes.set_yticks(range(len(audits)), [wrapped(audit, 30) for audit in audits])
@@ -84,7 +87,7 @@ def _ece_against_gap(equity: pd.DataFrame, models: list[str], signals: list[str]
         x, gap, floor = point[["mean_group_ece", "ece_gap", "ece_gap_floor"]]
         axes.plot([x, x], [gap, floor], color=colour, linewidth=0.8, marker="_", markevery=[1])
         fill = "white" if (attribute, model, signal) in constant else colour
-        axes.plot(x, gap, marker, color=colour, markerfacecolor=fill)
+        axes.plot(x, gap, marker, color=colour, markerfacecolor=fill, clip_on=False)
     top = points.max()
     for axes in grid:
         axes.set_xlim(0, 1.12 * top["mean_group_ece"] + 0.01)
@@ -96,7 +99,7 @@ def _ece_against_gap(equity: pd.DataFrame, models: list[str], signals: list[str]
     caption = (
         "Calibration against equity: lower left is better. Each line ends at the gap that chance gives when groups "
         "are shuffled, so a mark near or below its line's end is no sign of a disparity. "
-        "A hollow mark is a constant signal."
+        "A hollow mark is a nearly constant signal."
     )
     yield Drawn("ece_against_gap", caption, figure, "ECE against its gap")
 
