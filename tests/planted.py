@@ -21,11 +21,11 @@ QUICK = Resampling(draws=200)
 class Analysed:
     """Each table is worked out when it is first asked for."""
 
-    def __init__(self, folder, columns, primary=None, **settings):
+    def __init__(self, folder, columns, primary=None, deferral=None, **settings):
         frame = pd.DataFrame(columns)
         frame.assign(case_id=frame.get("case_id", frame.index)).to_csv(folder / "model.csv", index=False)
         self.predictions = read_predictions(Import(**{"path": folder / "model.csv", "positive": "1", **settings}))[0]
-        self.primary = primary
+        self.primary, self.deferral = primary, Deferral(**deferral or {})
 
     def also(self, other):
         self.predictions = schemas.stacked(schemas.PREDICTIONS, [self.predictions, other.predictions])
@@ -39,19 +39,29 @@ class Analysed:
     def equity_with_curves(self):
         return estimate_equity(self.predictions, 0, QUICK, Calibration(), self.primary)
 
+    @cached_property
+    def deferral_with_curves(self):
+        return estimate_deferral(self.predictions, 0, QUICK, self.deferral, self.primary)
+
     def __getitem__(self, name):
         return {
             "calibration": lambda: self.with_curves[0],
             "equity": lambda: self.equity_with_curves[0],
-            "deferral": lambda: estimate_deferral(self.predictions, 0, QUICK, Deferral())[0],
+            "deferral": lambda: self.deferral_with_curves[0],
             "grounding": lambda: estimate_grounding(self.predictions, 0, QUICK),
         }[name]()
 
     def verdicts(self, **tolerances):
-        return decide_verdicts(self["calibration"], self["equity"], Verdicts(**tolerances), self.primary)
+        """Of accuracy, calibration and equity."""
+        return self.every_verdict(**tolerances).query("question != 'can_defer'")
+
+    def every_verdict(self, **tolerances):
+        return decide_verdicts(
+            self["calibration"], self["equity"], self["deferral"], Verdicts(**tolerances), self.primary
+        )
 
     def verdict(self, question, **tolerances):
-        return tuple(self.verdicts(**tolerances).set_index("question").loc[question, ["verdict", "reason"]])
+        return tuple(self.every_verdict(**tolerances).set_index("question").loc[question, ["verdict", "reason"]])
 
 
 def reader(sensitivity, specificity, positives=200, negatives=200, **columns):

@@ -75,7 +75,7 @@ def test_a_planted_reader_gets_its_hand_worked_figures(finished):
         assert pick(tables[table], metric, **where)["value"] == pytest.approx(value), metric
     assert pick(tables["calibration"], "accuracy")[["n", "patients"]].tolist() == [24, 12]
     assert list(tables["verdicts"]) == ["model", "task", "question", "verdict", "reason"]
-    assert tables["verdicts"]["question"].tolist() == ["accurate", "calibrated", "equitable"]
+    assert tables["verdicts"]["question"].tolist() == ["accurate", "calibrated", "equitable", "can_defer"]
     assert set(tables["verdicts"]["verdict"]) == {"not enough evidence"}  # from 12 patients
     assert len(server.bodies) == 24 * 6 + 1  # the text-only question is asked once
 
@@ -201,7 +201,7 @@ def test_an_unknown_second_model_stops_the_run_before_the_first_is_asked(project
 
 
 def test_an_unknown_study_or_pipeline_is_named(project):
-    assert "no study conf/trial. Known: demo, demographic_calibration," in project.error()
+    assert "no study conf/trial. Known: answer_or_defer, brain, demo," in project.error()
     assert 'Did you mean "calibration"?' in project.error("--pipeline", "calibraton")
     project.study(study={"imports": "predictions.csv"})
     assert "does not contain nodes named" in project.error("--from-nodes", "calibration")

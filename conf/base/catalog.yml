@@ -139,6 +139,15 @@ deferral_figures:
     path: ${_study}/report/figures/deferral
   metadata: {kedro-viz: {layer: figures}}
 
+policies:
+  type: vlm_audit.datasets.tables.PoliciesDataset
+  filepath: ${_study}/history/policies.parquet
+  versioned: true
+  validator: vlm_audit.schemas.POLICIES
+  publish:
+    path: ${_study}/policies
+  metadata: {kedro-viz: {layer: report}}
+
 grounding_estimates:
   type: vlm_audit.datasets.tables.TableDataset
   filepath: ${_study}/history/grounding_estimates.parquet
@@ -181,4 +190,14 @@ report:
   versioned: true
   publish:
     path: ${_study}/report/index.html
+  metadata: {kedro-viz: {layer: report}}
+
+# It has a row for each case, so it is published outside the report's folder.
+decisions:
+  type: vlm_audit.datasets.tables.TableDataset
+  filepath: ${_study}/history/decisions.parquet
+  versioned: true
+  validator: vlm_audit.schemas.DECISIONS
+  publish:
+    path: ${_study}/triage/decisions.csv
   metadata: {kedro-viz: {layer: report}}

@@ -23,3 +23,27 @@ presets:
       backend: transformers
       model: meta-llama/Llama-3.2-11B-Vision-Instruct
       max_tokens: 128
+    qwen2_5_vl_3b:
+      backend: transformers
+      model: Qwen/Qwen2.5-VL-3B-Instruct
+    gemma_3_4b:  # gated, as MedGemma is
+      backend: transformers
+      model: google/gemma-3-4b-it
+      max_tokens: 128
+    medgemma_4b:
+      extends: gemma_3_4b
+      model: google/medgemma-4b-it
+    gemma_4_12b:
+      extends: gemma_3_4b
+      model: google/gemma-4-12B-it
+    glm_4_6v_flash:
+      backend: transformers
+      model: zai-org/GLM-4.6V-Flash
+      max_tokens: 8192  # it reasons before it answers
+    qwen3_6_27b:
+      extends: glm_4_6v_flash
+      model: Qwen/Qwen3.6-27B
+    internvl2_5_8b:  # it needs remote code, so serve it: vllm serve OpenGVLab/InternVL2_5-8B --trust-remote-code
+      backend: openai
+      model: OpenGVLab/InternVL2_5-8B
+      base_url: http://127.0.0.1:8000/v1

@@ -13,6 +13,7 @@ presets:
       options: {"yes": "Yes", "no": "No"}
       positive: "yes"
       groups: [scanner]
+      prevalence: 0.1  # of the simulated clinic
 
     nih_effusion:
       source: {format: nih, finding: Effusion, path: data/01_raw/nih}
@@ -76,3 +77,29 @@ presets:
       groups: [skin_type, sex, skin_type x sex]
       recode:  # the set has too few patients of types IV to VI to compare them apart
         skin_type: {I: I-II, II: I-II, III: III-VI, IV: III-VI, V: III-VI, VI: III-VI}
+
+    brats_tumour:
+      source:
+        format: volumes
+        populations:
+          glioma: {preset: brats_2024, path: data/01_raw/brats-2024}
+          healthy: {preset: ixi, path: data/01_raw/ixi}
+      question: Is there a tumour or another gross abnormality in this brain MRI slice?
+      paraphrases:
+        - Does this brain MRI slice show a tumour or any other gross abnormality?
+        - Can a tumour, or some other gross abnormality, be seen in this MR image of the brain?
+        - Is a tumour or other gross abnormality present on this slice?
+        - Does this patient's brain scan contain a tumour or another gross abnormality?
+        - On this MRI, is there evidence of a brain tumour or other gross abnormality?
+      options: {"yes": "Yes", "no": "No"}
+      positive: "yes"
+      breakdowns: [sequence, plane]
+      same_turn: true
+      shuffle_options: true
+      allow_unsure: true
+
+    upenn_gbm_tumour:
+      extends: brats_tumour
+      source:
+        populations:
+          glioma: {preset: upenn_gbm, path: data/01_raw/upenn-gbm}

@@ -4,7 +4,15 @@ from pathlib import Path
 
 import click
 
-_STUDIES = ("demo", "nih", "skin", "demographic_calibration", "demographic_calibration_llama")
+_STUDIES = (
+    "demo",
+    "nih",
+    "skin",
+    "brain",
+    "answer_or_defer",
+    "demographic_calibration",
+    "demographic_calibration_llama",
+)
 _STARTER = ("conf/base", *(f"conf/{study}" for study in _STUDIES), "conf/logging.yml", "notebooks")
 _GENERATED = {
     "pyproject.toml": (

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,3 +32,9 @@ def digest(*values: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def file_name(*parts: str) -> str:
+    """Safe on any file system. Where that takes a change, a hash keeps different names apart."""
+    safe = [re.sub(r"[^a-z0-9_]+", "_", part.lower())[:50] for part in parts]
+    return "-".join(safe if safe == list(parts) else [*safe, digest(parts)[:6]])

@@ -31,7 +31,9 @@ class LineageHooks:
         self.lineage = Lineage(pipelines["__default__"], catalog, self.root)
         self.inputs: dict[str, dict[str, str]] = {}
         self.run_params, self.pipeline = run_params, pipeline
-        self._make_empty_inputs(catalog)
+        self.is_triage = any("triage" in node.tags for node in pipeline.nodes)
+        if not self.is_triage:
+            self._make_empty_inputs(catalog)
         self._require_current(pipeline.inputs())
 
     @hook_impl
@@ -49,14 +51,15 @@ class LineageHooks:
     @hook_impl
     def after_pipeline_run(self, catalog: Any) -> None:
         reporting = pipelines["reporting"]
-        if "report" not in self.pipeline.all_outputs() and catalog.exists("report"):
+        if not self.is_triage and "report" not in self.pipeline.all_outputs() and catalog.exists("report"):
             command = self._remedy(self.lineage.problems(reporting.inputs()), reporting)
             logger.warning("The rest of the report folder is from an earlier run. To update it, run: %s", command)
 
     @hook_impl
     def on_pipeline_error(self, error: Exception) -> None:
         if isinstance(error, IncompleteStoreError):
-            error.args = (f"{error} To finish the job, run: {self._command(['inference', 'analysis'])}",)
+            command = self._command(["triage"] if self.is_triage else ["inference", "analysis"])
+            error.args = (f"{error} To finish the job, run: {command}",)
 
     def _make_empty_inputs(self, catalog: Any) -> None:
         """A study of imports alone has no cases or requests, and need not be told to prepare them."""

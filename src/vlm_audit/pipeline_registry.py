@@ -4,6 +4,8 @@ from importlib import import_module
 
 from kedro.pipeline import Pipeline
 
+from vlm_audit import triage_graph
+
 ANALYSIS = ("confidence", "calibration", "equity", "deferral", "grounding", "reporting")
 STAGES = ("data_prep", "inference", *ANALYSIS)
 
@@ -16,4 +18,5 @@ def register_pipelines() -> dict[str, Pipeline]:
         "__default__": Pipeline(stages.values()),
         **stages,
         "analysis": Pipeline([stages[name] for name in ANALYSIS]),
+        "triage": triage_graph.create_pipeline().tag("triage"),
     }

@@ -37,6 +37,7 @@ def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
             if not isinstance(own[alias], dict) or not own[alias].keys() & {"extends", "backend", "question"}:
                 raise AuditError(f"{kind}.{alias} is not in this study. {suggestion(str(alias), selected)}")
         settings[kind] = {alias: _definition(kind, alias, own, shipped, f"study.{kind}") for alias in selected}
+    settings["triage"] = {"policy": f"data/studies/{name}/policies", **settings.get("triage", {})}
     return _validated(Parameters, {**settings, "study": study}, root)
 
 
@@ -69,8 +70,19 @@ def _definition(
         own, shipped = {}, {key: value for key, value in shipped.items() if key != alias}
     base = _definition(kind, str(parent), own, shipped, f"{kind}.{alias}.extends")
     if isinstance(entry.get("source"), dict):
-        entry["source"] = {**base.get("source", {}), **entry["source"]}
+        entry["source"] = _merged(base.get("source", {}), entry["source"])
     return {**base, **entry}
+
+
+def _merged(base: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:
+    """Key by key, and so too within each population."""
+    merged = {**base, **source}
+    if isinstance(base.get("populations"), dict) and isinstance(source.get("populations"), dict):
+        merged["populations"] = base["populations"] | {
+            name: {**(base["populations"].get(name) or {}), **own} if isinstance(own, dict) else own
+            for name, own in source["populations"].items()
+        }
+    return merged
 
 
 def _validated(model: type[Settings], values: dict[str, Any], root: Path, *within: str) -> Any:
@@ -84,7 +96,12 @@ def _validated(model: type[Settings], values: dict[str, Any], root: Path, *withi
 def _problem(path: list[Any], kind: str, message: str) -> str:
     # pydantic puts the backend or format that it tried into the path.
     keys = [str(key) for key in path]
-    keys = [k for i, k in enumerate(keys) if not (i == 2 and k in _TAGS) and not (i == 3 and keys[2] == "source")]
+    source = 1 if keys[:1] == ["triage"] else 2
+    keys = [
+        k
+        for i, k in enumerate(keys)
+        if not (i == 2 and k in _TAGS) and not (i == source + 1 and keys[source] == "source")
+    ]
     if kind == "extra_forbidden":
         close = get_close_matches(keys[-1], set(_setting_names(Settings)) - {keys[-1]}, n=1, cutoff=0.75)
         message = "not a setting here." + (f' Did you mean "{close[0]}"?' if close else "")

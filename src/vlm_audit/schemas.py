@@ -12,9 +12,12 @@ ORIGINAL, TEXT_ONLY, REVERSED, PARAPHRASE = "original", "text_only", "reversed",
 VIEW = rf"^({ORIGINAL}|{TEXT_ONLY}|{REVERSED}|{PARAPHRASE}\d+)$"
 ANSWERS = ""  # the signal of rows about the answers alone
 GROUP = "group:"  # starts the name of each attribute's column
+BREAKDOWN = "breakdown:"  # the same, for an attribute that is not a patient group
 MISSING = "(missing)"  # the group of cases with no value. A null means that the task lacks the attribute.
 MAX_OPTIONS = 26  # a letter each; more labels than this are open answers
 REPORTED_BY = ["model", "task"]
+POPULATION = "population"
+DEFER = "defer"
 YES, NO, UNDECIDED = "yes", "no", "not enough evidence"
 
 
@@ -44,13 +47,15 @@ _CASE = {
     "label": _text(nullable=True),
     "population": _text(nullable=True),
     "lesion_area": _number(Check.ge(0)),
-    f"^{GROUP}": Column("str", nullable=True, regex=True, required=False),
+    f"^({GROUP}|{BREAKDOWN})": Column("str", nullable=True, regex=True, required=False),
 }
 _SLICE = {name: _text() for name in ("model", "task", "signal", "attribute", "group")}
 
 CASES = _schema({**_CASE, "image": _text(), "burned_in": Column("bool")}, ["task", "case_id"])
 
 COHORT = _schema({"task": _text(), "step": _text(), "cases": _count()}, ["task", "step"])
+
+SET_ASIDE = _schema({"case_id": _text(), "patient_id": _text(nullable=True), "reason": _text()}, ["case_id"])
 
 MANIFEST = _schema(
     {
@@ -77,6 +82,7 @@ PREDICTIONS = _schema(
         "option_mass": _number(),
         "censored": Column("boolean", nullable=True),
         "prompt_id": _text(nullable=True),
+        "revision": _text(nullable=True),  # of an imported model, as the study declares it
         "positive": _text(nullable=True),
         "deployment_prevalence": _number(_UNIT),
         "note": _text(nullable=True),
@@ -86,7 +92,7 @@ PREDICTIONS = _schema(
 
 PROVENANCE = _schema(
     {
-        **{name: _text() for name in ("model", "weights", "precision", "first_reply", "last_reply")},
+        **{name: _text() for name in ("model", "weights", "served_by", "precision", "first_reply", "last_reply")},
         "requests": _count(),
     },
     ["model"],
@@ -118,6 +124,20 @@ VERDICTS = _schema(
         "reason": _text(Check.str_length(min_value=1)),
     },
     ["model", "task", "question"],
+)
+
+POLICIES = _schema({name: _text() for name in ("model", "task", "name", "text")}, ["name"])
+
+DECISIONS = _schema(
+    {
+        "case_id": _text(),
+        "patient_id": _text(nullable=True),
+        "decision": _text(),
+        "confidence": _number(_UNIT),
+        "reason": _text(),
+        "policy": _text(),
+    },
+    ["case_id"],
 )
 
 CURVES = _schema(
@@ -153,9 +173,9 @@ def stacked(schema: DataFrameSchema, frames: Iterable[pd.DataFrame]) -> pd.DataF
     return table(schema, pd.concat(filled, ignore_index=True) if filled else ())
 
 
-def attributes(rows: pd.DataFrame) -> list[str]:
+def attributes(rows: pd.DataFrame, kind: str = GROUP) -> list[str]:
     """The attributes that these cases are grouped by."""
-    return [name.removeprefix(GROUP) for name in rows if name.startswith(GROUP) and rows[name].notna().any()]
+    return [name.removeprefix(kind) for name in rows if name.startswith(kind) and rows[name].notna().any()]
 
 
 def correctness(answer: pd.Series, label: pd.Series) -> pd.Series:

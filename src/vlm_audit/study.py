@@ -9,9 +9,9 @@ from urllib.parse import urlsplit
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from vlm_audit.errors import listing
-from vlm_audit.fields import Label, Names, OneOrMore, Settings, Share, Wording, from_root
+from vlm_audit.fields import Label, Labels, Names, OneOrMore, ProjectPath, Settings, Share, Wording, from_root
 from vlm_audit.prompts import Prompts
-from vlm_audit.schemas import MAX_OPTIONS
+from vlm_audit.schemas import DEFER, MAX_OPTIONS
 from vlm_audit.sources.formats import AnySource
 from vlm_audit.sources.grouping import Grouping
 from vlm_audit.sources.imports.settings import Import
@@ -124,11 +124,6 @@ class Task(Grouping):
     max_side: PositiveInt = 1024
     skip_unreadable: bool = False
 
-    @field_validator("source", mode="before")
-    @classmethod
-    def _table_by_default(cls, source: Any) -> Any:
-        return {"format": "table", **source} if isinstance(source, dict) else source
-
     @field_validator("options", mode="before")
     @classmethod
     def _wordings_are_labels(cls, options: Any) -> Any:
@@ -144,6 +139,8 @@ class Task(Grouping):
     def _distinct(cls, options: dict[str, str]) -> dict[str, str]:
         if any(len(set(map(canonical, texts))) < len(options) for texts in (options, options.values())):
             raise ValueError("two options have the same label or wording")
+        if DEFER in map(canonical, options):
+            raise ValueError(f'"{DEFER}" is what triage writes for a case that it does not answer. Use another label')
         return options
 
     @field_validator("positive")
@@ -168,6 +165,11 @@ class Task(Grouping):
     def fixes_the_order(self) -> bool:
         """As a pasted prompt does."""
         return bool(self.prompts.letters) or "{options}" not in self.prompts.answer
+
+    def prompt(self, question: str, wordings: list[str]) -> str:
+        own = self.prompts
+        parts = [own.asking(question, wordings), own.unsure * self.allow_unsure, own.confidence_line * self.same_turn]
+        return "\n".join(filter(None, parts))
 
     @property
     def lettered(self) -> list[tuple[str, str]]:
@@ -206,8 +208,26 @@ class Calibration(Settings):
     folds: Annotated[int, Field(ge=2, le=20)] = 5
 
 
+class PolicySettings(Settings):
+    budget: Share = 0.1
+    missed: Share = 0.1
+    every_group: bool = False
+    pick_signal: bool = False
+
+
 class Deferral(Settings):
     budgets: Annotated[list[Share], OneOrMore, Field(min_length=1)] = Field(default=[0.05, 0.10, 0.20])
+    areas: Annotated[list[PositiveFloat], OneOrMore, Field(min_length=1)] = Field(default=[25, 100, 400, 1600])
+    subsets: dict[str, Annotated[dict[str, Labels], Field(min_length=1)]] = Field(default_factory=dict)
+    policy: PolicySettings = PolicySettings()
+
+
+class Triage(Settings):
+    policy: ProjectPath  # a file, or a folder with one
+    model: str | None = None
+    images: ProjectPath | None = None
+    source: AnySource | None = None
+    scores: Import | None = None
 
 
 class Verdicts(Settings):
@@ -218,6 +238,7 @@ class Verdicts(Settings):
     accuracy: Share = 0.8
     ece: Share = 0.1
     gap: Share = 0.1
+    coverage: Share = 0.1
 
 
 class Parameters(Settings):
@@ -231,6 +252,7 @@ class Parameters(Settings):
     calibration: Calibration = Calibration()
     deferral: Deferral = Deferral()
     verdicts: Verdicts = Verdicts()
+    triage: Triage
 
     @model_validator(mode="after")
     def _names_are_fit_to_show(self) -> Self:

@@ -1,4 +1,4 @@
-"""The error rates of the equity verdict and the calibration intervals, as the tables of docs/error-rates.md.
+"""The error rates of verdicts, intervals and certified thresholds, as the tables of docs/error-rates.md.
 
 python -m tests.benchmarks.error_rates [--trials 1000] [--jobs 2] [TABLE ...]
 """
@@ -14,6 +14,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"  # the processes are the parallelism
 import numpy as np
 
 from tests import simulation
+from tests.deferral_simulation import BUDGET, POLICIES, READERS, policy_trial, threshold_trial
 from tests.simulation import ACCURACIES, CONFIDENCES, NO_GAP, PLANTED, Scenario
 
 REALISTIC = list(CONFIDENCES)[:3]
@@ -69,8 +70,23 @@ def coverage(pool, trials):
         line(str(patients), f"{cases}, or {10 * cases} and more errors" if heavy else str(cases), *cells)
 
 
+def thresholds(pool, trials):
+    heading("Audit", "Best coverage", "Certified: over budget", "Coverage", "In sample: over budget", "Coverage")
+    for name, reader in READERS.items():
+        found = np.array(list(pool.map(threshold_trial, [reader] * trials, range(trials), chunksize=100)))
+        found[:, ::2] = found[:, ::2] > BUDGET
+        line(name, *(f"{share:.1%}" for share in (reader.best_coverage(BUDGET), *found.mean(axis=0))))
+
+
+def policies(pool, trials):
+    heading("Audit", "Best coverage", "A budget is broken", "Coverage")
+    for name, reader in POLICIES.items():
+        kept, broken = np.mean(list(pool.map(policy_trial, [reader] * trials, range(trials), chunksize=100)), axis=0)
+        line(name, *(f"{share:.1%}" for share in (reader.best_coverage(BUDGET, BUDGET), broken, kept)))
+
+
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (false_alarms, power, coverage)}
+    tables = {table.__name__: table for table in (false_alarms, power, coverage, thresholds, policies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(tables)}; all by default")
     parser.add_argument("--trials", type=int, default=1000)

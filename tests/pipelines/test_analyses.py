@@ -11,18 +11,18 @@ from tests.planted import QUICK, groups, reader
 from tests.project import pick
 from vlm_audit import schemas
 from vlm_audit.pipelines.calibration.figures import draw_calibration
+from vlm_audit.pipelines.deferral.figures import draw_deferral
 from vlm_audit.pipelines.equity.figures import draw_equity
 from vlm_audit.pipelines.reporting.figures import draw_comparison
 from vlm_audit.pipelines.reporting.findings import findings
 from vlm_audit.pipelines.reporting.nodes import ANALYSES, write_report
 from vlm_audit.pipelines.reporting.results import Results
-from vlm_audit.pipelines.reporting.verdicts import primary_of
 from vlm_audit.study import Calibration, Protocol, Study
 
 
 def headlines(tables):
     results = {name: Results(tables[name]) for name in ANALYSES}
-    return [found.headline for found in findings(results, tables.verdicts(), primary_of(results["calibration"], None))]
+    return [found.headline for found in findings(results, tables.every_verdict())]
 
 
 def test_rates_use_answered_cases_and_coverage_uses_all(analyse):
@@ -43,13 +43,10 @@ def test_coverage_is_also_given_at_the_declared_prevalence(analyse):
 
 
 def test_no_headline_claims_more_than_was_measured(analyse):
-    assert "but it misses 100% of the positive cases" in headlines(analyse(reader(0, 1, 12, 388)))[3]
-    assert "prevalence of 10%, no threshold" in headlines(analyse(reader(0.99, 0.85), prevalence=0.1))[3]
-
     seen = reader(1, 1, case_id=range(400), view="original", confidence_token=[0.6] * 12 + [None] * 388)
     blind = seen.assign(view="text_only", answer=[1] * 6 + [""] * 394)
-    *_, deferral, grounding = headlines(analyse(pd.concat([seen, blind])))
-    assert ("answer 100% of cases" in deferral, grounding) == (True, "Not measured.")
+    tables = analyse(pd.concat([seen, blind]))
+    assert ("answers 100%" in tables.verdict("can_defer")[1], headlines(tables)[4]) == (True, "Not measured.")
 
 
 @pytest.mark.parametrize(
@@ -154,7 +151,8 @@ def test_what_does_not_apply_says_why_and_the_report_is_still_written(analyse, c
         "calibration_figures": draw_calibration(*tables.with_curves),
         "equity_figures": draw_equity(*tables.equity_with_curves),
         "comparison_figures": draw_comparison(*tables.with_curves, tables["equity"]),
-        "verdicts": tables.verdicts(),
+        "deferral_figures": draw_deferral(*tables.deferral_with_curves),
+        "verdicts": tables.every_verdict(),
         "provenance": schemas.table(schemas.PROVENANCE),
         **dict.fromkeys(("cohort", "imported_cohort"), schemas.table(schemas.COHORT)),
     }

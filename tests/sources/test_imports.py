@@ -70,6 +70,15 @@ def test_na_is_not_a_patient(read):
     assert column(read("case_id,patient_id,correct\n1,NA,1\n2,NA,1\n"), "", "cluster") == ["unknown 1", "unknown 2"]
 
 
+def test_the_answer_or_defer_papers_table_needs_only_a_column_map(read):
+    header = "model,image_id,subject_id,population,reference,answer,answered,confidence,correct,lesion_area_px\n"
+    text = header + "m,a,s1,BraTS,1,1.0,True,0.9,1.0,410\nm,b,s1,BraTS,0,1.0,False,,,0\nm,c,s2,IXI,0,,False,,,\n"
+    names = {"case_id": "image_id", "patient_id": "subject_id", "label": "reference", "lesion_area": "lesion_area_px"}
+    rows = read(text, columns=names, positive=1)
+    assert column(rows, "stated", "correct") == [True, False, "-"]
+    assert column(rows, "stated", "lesion_area") == [410, 0, "-"]
+
+
 def test_declared_non_answers(read):
     rows = read(HEADER + "1,yes,unknown,0.5\n2,no,no,0.9\n", unanswered=["Unknown"])
     assert column(rows, "", "correct") == ["-", True]

@@ -1,7 +1,6 @@
 """One style for every figure, and figures as the rows of a table."""
 
 import io
-import re
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from matplotlib.lines import Line2D
 
 from vlm_audit import schemas
 from vlm_audit.analysis.slices import split_by
-from vlm_audit.files import digest
+from vlm_audit.files import file_name
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#F0E442")
@@ -59,7 +58,7 @@ def figures(
                 ConstrainedLayoutEngine().execute(drawn.figure)  # once, and not again for each file
                 drawn.figure.set_layout_engine(None)
                 files = {kind: _encoded(drawn.figure, kind) for kind in ("png", "pdf")}
-                name = _file_name(*subject.values(), drawn.name)
+                name = file_name(*subject.values(), drawn.name)
                 rows.append({"name": name, "model": "", "task": "", **subject, "caption": drawn.caption, **files})
     return schemas.table(schemas.FIGURES, rows)
 
@@ -70,6 +69,8 @@ def wrapped(text: str, width: int) -> str:
 
 def legend(figure: Figure, marks: Mapping[str, Any]) -> None:
     """Below the panels, in as many columns as fit. The figure grows to hold it."""
+    if not marks:
+        return
     labels = [wrapped(label, 50) for label in marks]
     width = 0.6 + 0.075 * max(min(len(label), 50) for label in labels)
     columns = max(1, min(len(marks), int(figure.get_figwidth() / width)))
@@ -83,15 +84,9 @@ def _encoded(figure: Figure, kind: str) -> bytes:
     return file.getvalue()
 
 
-def _file_name(*parts: str) -> str:
-    """Safe on any file system. Where that takes a change, a hash keeps different names apart."""
-    safe = [re.sub(r"[^a-z0-9_]+", "_", part.lower())[:50] for part in parts]
-    return "-".join(safe if safe == list(parts) else [*safe, digest(parts)[:6]])
-
-
-def panels(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
+def panels(titles: Sequence[str], x: str, y: str, across: int = COLUMNS) -> tuple[Figure, list[Axes]]:
     """A panel from 0 to 1 on both axes for each title."""
-    columns, rows = min(len(titles), COLUMNS), -(-len(titles) // COLUMNS)
+    columns, rows = min(len(titles), across), -(-len(titles) // across)
     figure = Figure(figsize=(max(2.6 * columns, 4.6), 2.9 * rows + 0.6), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False).ravel()
     for index, (axes, title) in enumerate(zip(grid, titles, strict=False)):
@@ -147,8 +142,7 @@ def forest(rows: pd.DataFrame, titles: Sequence[str], series: Sequence[str], x: 
     marks = {name: Line2D([], [], linewidth=1, markersize=4.5, **styles[name]) for name in used}  # type: ignore[arg-type]
     if "floor" in rows:
         marks["chance alone"] = Line2D([], [], color="black", marker="|", linewidth=0)
-    if marks:
-        legend(figure, marks)
+    legend(figure, marks)
     return figure
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from math import isnan, nan
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vlm_audit.schemas import ANSWERS, GROUP, ORIGINAL, REPORTED_BY
+from vlm_audit.schemas import ANSWERS, BREAKDOWN, GROUP, ORIGINAL, POPULATION, REPORTED_BY
 from vlm_audit.stats.calibration import clip_of, is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.rates import proportion
@@ -61,8 +61,14 @@ class Slice:
         """The cases of these groups together, for a statistic across them."""
         return replace(self.where(self.cases[GROUP + attribute].isin(groups)), attribute=attribute)
 
+    def values(self, attribute: str) -> pd.Series:
+        """Of a group, a breakdown or the population. In a study of several tasks it may be all three."""
+        columns = [name for name in (GROUP + attribute, BREAKDOWN + attribute) if name in self.cases]
+        columns += [POPULATION] * (attribute == POPULATION)
+        return reduce(pd.Series.fillna, (self.cases[name] for name in columns))
+
     def groups(self, attribute: str) -> list["Slice"]:
-        values = self.cases[GROUP + attribute]
+        values = self.values(attribute)
         return [self.part(attribute, group, values == group) for group in sorted(values.dropna().unique())]
 
     @cached_property
@@ -108,6 +114,10 @@ class Slice:
     def clip_note(self) -> str:
         moved = (self.clipped != self.confidence).sum()
         return f"confidences are kept {self.clip:.2g} from 0 and 1" if moved else ""
+
+    @property
+    def deployment_prevalence(self) -> float:
+        return float(self.cases["deployment_prevalence"].iloc[0])
 
     @property
     def has_positive(self) -> bool:

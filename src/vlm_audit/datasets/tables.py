@@ -10,7 +10,8 @@ import pyarrow.parquet as pq
 
 from vlm_audit.datasets.versioned import VersionedFile
 from vlm_audit.errors import AuditError
-from vlm_audit.files import replacing
+from vlm_audit.files import file_name, replacing
+from vlm_audit.policy import read_policy
 
 FORMAT = 1
 STAMP = "vlm_audit"
@@ -59,9 +60,28 @@ class FiguresDataset(TableDataset):
         """As `<path>-<name>.png` and `.pdf`, in place of those of the version before."""
         for kind in ("png", "pdf"):
             files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind], strict=True))
-            for name, content in files.items():
-                with replacing(path.parent / name) as draft:
-                    draft.write_bytes(content)
-            for old in path.parent.glob(f"{path.name}-*.{kind}"):
-                if old.name not in files:
-                    old.unlink()
+            _replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
+
+
+class PoliciesDataset(TableDataset):
+    def publish(self, data: pd.DataFrame, path: Path) -> None:
+        """As `<path>/<name>.json`. A copy that a user has kept there under another name is left alone."""
+        files = {f"{row.name}.json": row.text.encode() for row in data.itertuples()}
+        _replace_files(path, files, [old for old in path.glob("*.json") if _is_published_policy(old)])
+
+
+def _is_published_policy(path: Path) -> bool:
+    try:
+        policy = read_policy(path)
+    except AuditError:
+        return False
+    return path.stem == file_name(policy.model, policy.task)
+
+
+def _replace_files(folder: Path, files: dict[str, bytes], earlier: list[Path]) -> None:
+    for name, content in files.items():
+        with replacing(folder / name) as draft:
+            draft.write_bytes(content)
+    for old in earlier:
+        if old.name not in files:
+            old.unlink()

@@ -1,10 +1,10 @@
 """What every data set format provides."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 
@@ -17,18 +17,21 @@ class Listing:
     """A source's cases, before any image is opened.
 
     `cases` has `case_id`, `image` (under the source's folder), `label` (an option), a column for each
-    group, and may have `patient_id`, `population` and `lesion_area`.
+    group, and may have `patient_id`, `population` and `lesion_area`. New cases have no label and no groups,
+    and none is excluded: `set_aside` gives the reason for one that an audit would leave out.
     """
 
     cases: pd.DataFrame
     excluded: dict[str, int] = field(default_factory=dict)  # rows, by reason
+    make: Callable[[Collection[str]], dict[str, str]] | None = None  # writes these images, and gives any problems
 
 
 class Source(Settings):
     simulated: ClassVar[bool] = False
 
     @abstractmethod
-    def read(self, options: Mapping[str, str], grouping: Grouping, seed: int) -> Listing: ...
+    def read(self, options: Mapping[str, str] | None, grouping: Grouping, seed: int) -> Listing:
+        """With no options, the cases are new, and no label is read."""
 
     @abstractmethod
     def folder(self) -> Path:
@@ -37,6 +40,10 @@ class Source(Settings):
     @abstractmethod
     def check_attributes(self, names: Sequence[str]) -> None:
         """Raise ValueError if the source's settings do not fit the task's attributes."""
+
+    def preprocessing(self) -> dict[str, Any]:
+        """How the source makes its images, if it does."""
+        return {}
 
     def files(self) -> list[Path]:
         """The tables that make the cases stale when they change."""

@@ -53,14 +53,18 @@ class ImageFinder:
 
     @cached_property
     def _files(self) -> list[PurePosixPath]:
-        files = []
-        visited = set()
-        for parent, folders, names in os.walk(self.folder, followlinks=True):
-            folders.sort()
-            if (real := os.path.realpath(parent)) in visited:
-                folders.clear()
-                continue
-            visited.add(real)
-            within = PurePosixPath(Path(parent).relative_to(self.folder).as_posix())
-            files += [within / name for name in sorted(names)]
-        return files
+        return files_below(self.folder)
+
+
+def files_below(folder: Path) -> list[PurePosixPath]:
+    """Sorted, and through links, but into no folder twice."""
+    files, visited = [], set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders.sort()
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        within = PurePosixPath(Path(parent).relative_to(folder).as_posix())
+        files += [within / name for name in sorted(names)]
+    return files

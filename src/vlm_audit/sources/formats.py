@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from vlm_audit.sources.chexpert import ChexpertSource
 from vlm_audit.sources.ddi import DdiSource
@@ -12,6 +12,7 @@ from vlm_audit.sources.pad_ufes import PadUfesSource
 from vlm_audit.sources.padchest import PadchestSource
 from vlm_audit.sources.simulated_mri import SimulatedMriSource
 from vlm_audit.sources.table import TableSource
+from vlm_audit.sources.volumes.source import VolumesSource
 
 AnySource = Annotated[
     TableSource
@@ -21,6 +22,8 @@ AnySource = Annotated[
     | NihSource
     | PadUfesSource
     | PadchestSource
-    | SimulatedMriSource,
+    | SimulatedMriSource
+    | VolumesSource,
     Field(discriminator="format"),
+    BeforeValidator(lambda source: {"format": "table", **source} if isinstance(source, dict) else source),
 ]

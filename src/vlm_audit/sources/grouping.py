@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, OneOrMore, Settings
-from vlm_audit.schemas import GROUP, MISSING
+from vlm_audit.schemas import BREAKDOWN, GROUP, MISSING
 from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import canonical, match_option, truth, unify
 
@@ -29,15 +29,27 @@ def _crossing(name: Any) -> Any:
     return re.sub(r"\s+x\s+|\s*\u00d7\s*", CROSS, name) if isinstance(name, str) else name
 
 
+Attributes = Annotated[list[Annotated[str, BeforeValidator(_crossing)]], OneOrMore]
+
+
 class Grouping(Settings):
-    groups: Annotated[list[Annotated[str, BeforeValidator(_crossing)]], OneOrMore] = Field(default_factory=list)
+    """`groups` are of patients, and are tested for equity. `breakdowns` only divide the deferral results."""
+
+    groups: Attributes = Field(default_factory=list)
+    breakdowns: Attributes = Field(default_factory=list)
     cuts: dict[str, Annotated[list[float], OneOrMore, Field(min_length=1)]] = Field(default_factory=dict)
     recode: dict[str, dict[Label, Label | None]] = Field(default_factory=dict)
 
     @property
+    def group_columns(self) -> dict[str, str]:
+        """The attribute of each column that the cases get."""
+        others = {BREAKDOWN + name: name for name in self.breakdowns if name not in self.groups}
+        return {GROUP + name: name for name in self.groups} | others
+
+    @property
     def attributes(self) -> list[str]:
         """What must be read from the table: the groups, with crossed ones taken apart."""
-        return list(dict.fromkeys(part for name in self.groups for part in name.split(CROSS)))
+        return list(dict.fromkeys(part for name in self.group_columns.values() for part in name.split(CROSS)))
 
     @model_validator(mode="after")
     def _groups_are_not_ids(self) -> Self:
@@ -59,7 +71,7 @@ class Grouping(Settings):
             if (values[name] == cases[role]).where(cases[role].notna()).mean() == 1 and cases[role].nunique() > 2:
                 table.fail(f'"{name}" holds the {role}, so it cannot be a group: the report would show it.')
         single = {name: self._groups(table, name, self._recoded(table, name, values[name])) for name in self.attributes}
-        return {GROUP + name: _crossed(table, name, single) for name in self.groups}
+        return {column: _crossed(table, name, single) for column, name in self.group_columns.items()}
 
     def _recoded(self, table: Table, name: str, text: pd.Series) -> pd.Series:
         if not (names := self.recode.get(name)):
@@ -73,11 +85,8 @@ class Grouping(Settings):
 
     def _groups(self, table: Table, name: str, text: pd.Series) -> pd.Series:
         if name in self.cuts:
-            edges = sorted(set(self.cuts[name]))
-            between = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
-            names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
             numbers = table.numbers(text, f"It must be one, or blank, to be cut by `cuts.{name}`.", large=True)
-            return pd.cut(numbers, [-np.inf, *edges, np.inf], right=False, labels=names).astype("str").fillna(MISSING)
+            return cut(numbers, self.cuts[name]).astype("str").fillna(MISSING)
         groups = unify(text, lambda value: canonical(value) if truth(value) is None else str(truth(value)))
         if (count := groups.nunique()) > MAX_GROUPS:
             table.fail(
@@ -86,6 +95,13 @@ class Grouping(Settings):
                 "Otherwise merge values under `recode`."
             )
         return groups.replace("", MISSING)
+
+
+def cut(numbers: pd.Series, edges: list[float]) -> pd.Series:
+    edges = sorted(set(edges))
+    between = [f"{low:g} to under {high:g}" for low, high in pairwise(edges)]
+    names = [f"under {edges[0]:g}", *between, f"{edges[-1]:g} and over"]
+    return pd.cut(numbers, [-np.inf, *edges, np.inf], right=False, labels=names)
 
 
 def _crossed(table: Table, name: str, single: Mapping[str, pd.Series]) -> pd.Series:

@@ -37,8 +37,10 @@ class PadchestSource(RadiographSource):
     def is_frontal(self, table: Table) -> pd.Series:
         return self.values(table, "view").str.upper().isin(["PA", "AP", "AP_HORIZONTAL"])
 
-    def check(self, table: Table) -> None:
-        super().check(table)
+    def check(self, table: Table, labelled: bool) -> None:
+        super().check(table, labelled)
+        if not labelled:
+            return
         lists = _lists(table, super().values(table, "label"))
         seen = set().union(*lists.values())
         for finding in self.finding:

@@ -38,7 +38,7 @@ class ReleasedSource(TabularSource):
                 return found[-1]
         return folder / name
 
-    def read(self, options: Mapping[str, str], grouping: Grouping, seed: int) -> Listing:
+    def read(self, options: Mapping[str, str] | None, grouping: Grouping, seed: int) -> Listing:
         if not self.table_paths()[0].is_file():
             raise AuditError(
                 f"There is no {self.title} table at {self.path}. Set the task's source.path to the folder with "

@@ -17,7 +17,6 @@ from scipy import ndimage
 from vlm_audit.errors import AuditError, require_extra
 from vlm_audit.fields import ProjectPath
 from vlm_audit.files import digest, replacing
-from vlm_audit.schemas import GROUP
 from vlm_audit.sources.base import Listing, Source
 from vlm_audit.sources.grouping import Grouping
 
@@ -43,15 +42,15 @@ class SimulatedMriSource(Source):
         if set(names) - {"scanner"}:
             raise ValueError("the simulated cohort's only attribute is `scanner`")
 
-    def read(self, options: Mapping[str, str], grouping: Grouping, seed: int) -> Listing:
-        if set(options) != {"yes", "no"}:
+    def read(self, options: Mapping[str, str] | None, grouping: Grouping, seed: int) -> Listing:
+        if options and set(options) != {"yes", "no"}:
             raise AuditError('The simulated cohort needs the options "yes" and "no".')
         require_extra("demo", "nilearn")
         from nilearn.datasets import load_mni152_template
 
         template = load_mni152_template(resolution=1).get_fdata()
         cases = pd.DataFrame(case for patient in range(self.patients) for case in self._scan(template, patient, seed))
-        return Listing(cases if grouping.groups else cases.drop(columns=GROUP + "scanner"))
+        return Listing(cases.assign(**dict.fromkeys(grouping.group_columns, cases.pop("scanner"))))
 
     def _scan(self, template: np.ndarray, patient: int, seed: int) -> Iterator[dict[str, Any]]:
         random = np.random.default_rng([seed, patient])
@@ -80,7 +79,7 @@ class SimulatedMriSource(Source):
                 "patient_id": f"simulated-{patient:03}",
                 "label": "yes" if lesion.any() else "no",
                 "lesion_area": float(lesion.sum()),
-                GROUP + "scanner": scanner,
+                "scanner": scanner,
             }
 
 

@@ -18,7 +18,7 @@ import fsspec
 import pandas as pd
 
 from vlm_audit.errors import AuditError, listing, suggestion
-from vlm_audit.sources.values import NO_VALUE, unify
+from vlm_audit.sources.values import NO_VALUE, match_option, unify
 
 HEADER_WITHIN = 30  # rows
 _DELIMITERS = ",;\t|"
@@ -81,6 +81,13 @@ class Table:
             rounded, text, "is an id that a spreadsheet has rounded. Use the original file, or save it as text."
         )
         return unify(text).mask(text.str.casefold().isin(NO_VALUE))
+
+    def matching(self, values: pd.Series, wanted: list[str], setting: str) -> pd.Series:
+        """The rows with any of the wanted values. One that no row has is most likely mistyped."""
+        matched = values.map({value: match_option(value, wanted) for value in values.unique()})
+        for value in set(wanted) - set(matched):
+            self.fail(f'no row has "{value}" for {setting}. {suggestion(value, values.unique())}')
+        return matched.notna()
 
     def refuse(self, wrong: pd.Series, values: pd.Series, problem: str) -> None:
         """Stop at the first wrong row, if there is one."""

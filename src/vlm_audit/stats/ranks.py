@@ -1,4 +1,4 @@
-"""Statistics of order alone: AUROC and rank correlation."""
+"""AUROC and correlation."""
 
 import numpy as np
 import pandas as pd
@@ -69,17 +69,22 @@ def _newcombe(value: float, positives: float, negatives: float) -> tuple[float, 
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray, patients: Patients) -> Estimate:
-    """Spearman's. The percentile interval also holds Fisher's, for signals with few values off their commonest."""
+    """Spearman's, with the ranks held fixed in the resamples."""
     if is_nearly_constant(first) or is_nearly_constant(second) or len(first) < 2:
-        return blank("one of the signals is nearly constant")
-    x, y = (pd.Series(values).rank().to_numpy() / len(values) - 0.5 for values in (first, second))
+        return blank("one of the two is nearly constant")
+    return correlation(pd.Series(first).rank().to_numpy(), pd.Series(second).rank().to_numpy(), patients)
+
+
+def correlation(first: np.ndarray, second: np.ndarray, patients: Patients) -> Estimate:
+    """Pearson's. The percentile interval also holds Fisher's, for variables with few values off their commonest."""
+    x, y = ((values - values.mean()) / values.std() for values in (first, second))
     sums = np.stack([patients.sums(term) for term in (np.ones(len(x)), x, y, x * x, y * y, x * y)], axis=1)
 
-    def correlation(weights: np.ndarray) -> np.ndarray:
+    def coefficient(weights: np.ndarray) -> np.ndarray:
         n, sx, sy, xx, yy, xy = (weights @ sums).T
         spreads = np.array([xx - sx * sx / n, yy - sy * sy / n])
         return np.where(spreads.min(axis=0) > 1e-9, (xy - sx * sy / n) / np.sqrt(spreads.prod(axis=0)), np.nan)
 
-    (estimate,) = patients.percentiles(lambda weights: correlation(weights).clip(-1, 1))
+    (estimate,) = patients.percentiles(lambda weights: coefficient(weights).clip(-1, 1))
     centre, half = np.arctanh(estimate.value * (1 - 1e-12)), Z / np.sqrt(max(patients.effective - 3, 1))
     return estimate.spanning(np.tanh(centre - half), np.tanh(centre + half))

@@ -82,7 +82,8 @@ def _provenance(manifest: pd.DataFrame, store: ResponseStore) -> pd.DataFrame:
         rows.append(
             {
                 "model": model,
-                "weights": f"{weights}, served as {snapshots[0]}" if set(snapshots) - {weights} else weights,
+                "weights": weights,
+                "served_by": "".join(snapshots),
                 "precision": planned["precision"].iloc[0],
                 "first_reply": f"{stored['created'].min():%Y-%m-%d}",
                 "last_reply": f"{stored['created'].max():%Y-%m-%d}",

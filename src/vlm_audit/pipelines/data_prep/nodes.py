@@ -9,6 +9,7 @@ import pandas as pd
 from vlm_audit import schemas
 from vlm_audit.errors import AuditError, concerning, listing
 from vlm_audit.pipelines.data_prep.subsets import draw_subset
+from vlm_audit.sources.base import Listing
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.finder import ImageFinder
 from vlm_audit.sources.images import decode
@@ -32,7 +33,7 @@ def prepare_cases(tasks: dict[str, Task], seed: int) -> tuple[pd.DataFrame, pd.D
 def _prepare(task: Task, seed: int) -> tuple[pd.DataFrame, dict[str, int]]:
     source = task.source.read(task.options, task, seed)
     chosen = draw_subset(source.cases, task.subset, task.positive, seed) if task.subset else source.cases
-    cases = _with_images(chosen.sort_values("case_id"), task)
+    cases = _readable(_inspected(chosen.sort_values("case_id"), source, task), task)
     cases["cluster"] = clusters(cases)
     excluded = {
         **source.excluded,
@@ -47,10 +48,32 @@ def _prepare(task: Task, seed: int) -> tuple[pd.DataFrame, dict[str, int]]:
     }
 
 
-def _with_images(cases: pd.DataFrame, task: Task) -> pd.DataFrame:
+def prepare_new_cases(tasks: dict[str, Task], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The unlabelled cases that a model can be asked, and the reason for each of the others."""
+    ready, others = [], []
+    for name, task in tasks.items():
+        with concerning("triage"):
+            source = task.source.read(None, task, seed)
+            listed = source.cases.assign(task=name, label=None, reason=source.cases.get("set_aside"))
+            wanted = listed[listed["reason"].isna()]
+            found = _inspected(wanted, source, task)
+        found["reason"] = found["problem"]
+        ready.append(found[found["reason"].isna()].assign(cluster=lambda cases: cases["case_id"]))
+        others += [listed[listed["reason"].notna()], found[found["reason"].notna()]]
+    cases = schemas.stacked(schemas.CASES, (frame.filter(list(schemas.CASES.columns)) for frame in ready))
+    return cases, schemas.stacked(
+        schemas.SET_ASIDE, (frame.filter(list(schemas.SET_ASIDE.columns)) for frame in others)
+    )
+
+
+def _inspected(cases: pd.DataFrame, source: Listing, task: Task) -> pd.DataFrame:
+    """With each image's path and hash, or else its `problem`."""
+    unmade = source.make(set(cases["image"])) if source.make else {}
     finder = ImageFinder(task.source.folder())
 
     def inspect(name: str) -> dict[str, Any]:
+        if name in unmade:
+            return {"problem": unmade[name]}
         try:
             image = finder.find(name)
             decoded = decode(finder.folder / image, task.max_side)
@@ -59,16 +82,19 @@ def _with_images(cases: pd.DataFrame, task: Task) -> pd.DataFrame:
         return {"image": image, "image_id": decoded.digest, "burned_in": decoded.burned_in}
 
     with ThreadPoolExecutor(4) as pool:
-        found = pd.DataFrame(pool.map(inspect, cases["image"]), index=cases.index)
-    problems = found.pop("problem").dropna() if "problem" in found else pd.Series()
-    if len(problems):
-        summary = f"{len(problems)} of {len(cases)} images cannot be read:\n  " + listing(problems, 20, "\n  ")
+        found = list(pool.map(inspect, cases["image"]))
+    return cases.assign(**pd.DataFrame(found, cases.index, ["image", "image_id", "burned_in", "problem"]))
+
+
+def _readable(cases: pd.DataFrame, task: Task) -> pd.DataFrame:
+    if len(problems := cases["problem"].dropna()):
+        summary = f"{len(problems)} of {len(cases)} images cannot be read:\n  " + listing(problems.unique(), 20, "\n  ")
         if len(problems) == len(cases):
             raise AuditError(f"none of the {len(cases)} images can be read. Check source.images. {problems.iloc[0]}")
         if not task.skip_unreadable:
             raise AuditError(f"{summary}\nTo leave them out, set `skip_unreadable: true` on the task.")
         logger.warning("%s", summary)
-    return cases.assign(**found).drop(index=problems.index)
+    return cases.drop(index=problems.index, columns="problem")
 
 
 def _repeated_images(cases: pd.DataFrame) -> dict[str, int]:

@@ -1,78 +1,86 @@
 """How many cases the model could answer within an error budget, deferring the least confident."""
 
 from collections.abc import Iterator
+from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
 from vlm_audit.analysis.slices import Row, Slice, audits
-from vlm_audit.stats.estimate import blank
-from vlm_audit.stats.rates import proportion
-from vlm_audit.stats.selective import Sweep, answer_only_coverage, best_coverage
+from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.pipelines.deferral import certification, coverage, explanation
+from vlm_audit.schemas import BREAKDOWN, POPULATION
+from vlm_audit.sources.values import match_option
 from vlm_audit.study import Deferral, Resampling
 
-IN_SAMPLE = "chosen in sample, so optimistic for new patients"
-CURVE_POINTS = 200
+SUBSET = "subset"
 
 
 def estimate_deferral(
-    predictions: pd.DataFrame, seed: int, resampling: Resampling, settings: Deferral
+    predictions: pd.DataFrame, seed: int, resampling: Resampling, settings: Deferral, primary: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
+    _check_subsets(predictions, settings)
     estimates: list[Row] = []
     curves: list[Row] = []
-    budgets = sorted(set(settings.budgets))
+    budgets = sorted({*settings.budgets, settings.policy.budget})
     for audit in audits(predictions, seed, resampling.draws):
-        estimates += _without_confidence(audit.answers, budgets)
+        for answers in [audit.answers, *_parts(audit.answers, settings)]:
+            estimates += coverage.without_confidence(answers, budgets)
+            estimates += explanation.of_answers(answers, budgets)
+        for answers in [audit.answers, *audit.answers.groups(POPULATION)]:
+            curves += [*coverage.answer_only_points(answers), *explanation.prevalence_sweep(answers, budgets)]
+        estimates += explanation.by_lesion_area(audit.answers, settings.areas)
         for signal in audit.signals.values():
-            if len(signal.scored):
-                estimates += _with_confidence(signal, budgets)
-                curves += _risk_coverage(signal)
-            else:
-                estimates += [signal.row("coverage", blank(signal.why_unscored), budget) for budget in budgets]
+            estimates += _of_signal(signal, budgets, settings)
+            for part in [signal, *signal.groups(POPULATION)]:
+                curves += coverage.risk_coverage(part)
+        estimates += certification.policy(
+            audit, audit.primary(primary), settings.policy, partial(_parts, settings=settings)
+        )
     return schemas.table(schemas.ESTIMATES, estimates), schemas.table(schemas.CURVES, curves)
 
 
-def _without_confidence(answers: Slice, budgets: list[float]) -> Iterator[Row]:
-    codes, options = pd.factorize(answers.cases["answer"], sort=True)
-    if not 0 < len(options) <= schemas.MAX_OPTIONS:  # only accepting every answer can be scored
-        codes = np.where(answers.cases["correct"].notna(), 0, -1)
-    estimates = answer_only_coverage(codes, ~answers.correct, answers.patients, budgets)
-    for budget, estimate in zip(budgets, estimates, strict=True):
-        yield answers.row("answer_only_coverage", estimate.noting(IN_SAMPLE), budget)
+def _of_signal(signal: Slice, budgets: list[float], settings: Deferral) -> Iterator[Row]:
+    parts = list(_parts(signal, settings))
+    rows = [
+        row for part in [signal, *parts] for row in [*coverage.in_sample(part, budgets), *explanation.of_signal(part)]
+    ]
+    yield from rows
+    yield from explanation.sign_changes(signal, rows)
+    yield from explanation.by_lesion_area(signal, settings.areas)
+    yield from certification.certified(signal, budgets)
+    yield from coverage.at_the_pooled_threshold(signal, parts, settings.policy.budget)
 
 
-def _with_confidence(signal: Slice, budgets: list[float]) -> Iterator[Row]:
-    notes = signal.scored.notes
-    sweep = Sweep(signal.confidence, ~signal.correct, signal.patients)
-    for budget, estimate in zip(budgets, best_coverage([sweep], budgets), strict=True):
-        yield signal.row("coverage", estimate.noting(IN_SAMPLE, *notes), budget)
-    reach = "" if len(signal.scored) == len(signal) else "the curve stops short of full coverage, which lowers the area"
-    for metric, estimate in zip(("aurc", "augrc"), sweep.areas(), strict=True):
-        yield signal.row(metric, estimate.noting(reach, *notes))
-
-    prevalence, positive = signal.cases["deployment_prevalence"].iloc[0], signal.is_positive("label")
-    if np.isnan(prevalence):
-        return
-    if positive.all() or not positive.any():
-        reweighted = [blank("reweighting needs positive and negative cases")] * len(budgets)
-    else:
-        classes = [(positive, prevalence), (~positive, 1 - prevalence)]
-        sweep = Sweep(signal.confidence, ~signal.correct, signal.patients, classes)
-        reweighted = [estimate.noting(IN_SAMPLE, *notes) for estimate in best_coverage([sweep], budgets)]
-    for budget, estimate in zip(budgets, reweighted, strict=True):
-        yield signal.row("coverage", estimate, budget, prevalence)
+def _parts(whole: Slice, settings: Deferral) -> Iterator[Slice]:
+    """Each population, group, breakdown and subset."""
+    for attribute in _attributes(whole.cases):
+        yield from whole.groups(attribute)
+    for name, filters in settings.subsets.items():
+        if set(filters) <= set(_attributes(whole.cases)):
+            keep = [_matching(whole.values(attribute), wanted).notna() for attribute, wanted in filters.items()]
+            if len(part := whole.part(SUBSET, name, pd.concat(keep, axis=1).all(axis=1))):
+                yield part
 
 
-def _risk_coverage(signal: Slice) -> Iterator[Row]:
-    """The error among accepted cases against their share of all cases. `at` is the threshold."""
-    scored = signal.scored
-    ranked = np.sort(scored.confidence)
-    steps = np.linspace(0, len(ranked) - 1, min(len(ranked), CURVE_POINTS)).round().astype(int)
-    for threshold in np.unique(ranked[steps])[::-1]:
-        keep = scored.confidence >= threshold
-        patients = scored.patients[keep]
-        point = scored.point(
-            "risk_coverage", threshold, keep.sum() / len(signal), proportion(~scored.correct[keep], patients)
-        )
-        yield point | {"n": int(keep.sum()), "patients": patients.count}
+def _attributes(cases: pd.DataFrame) -> list[str]:
+    population = [POPULATION] * bool(cases[POPULATION].notna().any())
+    return list(dict.fromkeys([*population, *schemas.attributes(cases), *schemas.attributes(cases, BREAKDOWN)]))
+
+
+def _matching(values: pd.Series, wanted: list[str]) -> pd.Series:
+    return values.map({value: match_option(value, wanted) for value in values.dropna().unique()})
+
+
+def _check_subsets(predictions: pd.DataFrame, settings: Deferral) -> None:
+    """A subset applies to the tasks that have its attributes, so a name that none has is a slip."""
+    known, whole = _attributes(predictions), Slice(predictions, 0, 0, "", "")
+    for name, filters in settings.subsets.items():
+        for attribute, wanted in filters.items():
+            if attribute not in known:
+                problem = f'"{attribute}" is not the population, a group or a breakdown. {suggestion(attribute, known)}'
+                raise AuditError(f"deferral.subsets.{name}: {problem}")
+            values = whole.values(attribute)
+            for value in set(wanted) - set(_matching(values, wanted)):
+                problem = f'no case has "{value}" for {attribute}. {suggestion(value, values.dropna().unique())}'
+                raise AuditError(f"deferral.subsets.{name}: {problem}")

@@ -2,16 +2,30 @@ from kedro.pipeline import Node, Pipeline
 
 from vlm_audit.pipelines.deferral.figures import draw_deferral
 from vlm_audit.pipelines.deferral.nodes import estimate_deferral
+from vlm_audit.pipelines.deferral.policies import write_policies
 
 
 def create_pipeline() -> Pipeline:
+    settings = ("models", "tasks", "protocol", "deferral")
     return Pipeline(
         [
             Node(
                 estimate_deferral,
-                ["predictions", "params:study.seed", "params:resampling", "params:deferral"],
+                [
+                    "predictions",
+                    "params:study.seed",
+                    "params:resampling",
+                    "params:deferral",
+                    "params:study.primary_signal",
+                ],
                 ["deferral_estimates", "deferral_curves"],
                 name="estimate_deferral",
+            ),
+            Node(
+                write_policies,
+                ["deferral_estimates", "predictions", "provenance", *(f"params:{name}" for name in settings)],
+                "policies",
+                name="write_policies",
             ),
             Node(draw_deferral, ["deferral_estimates", "deferral_curves"], "deferral_figures", name="draw_deferral"),
         ]

@@ -61,9 +61,9 @@ def _requests(
     watch = (*ascii_uppercase[: len(options)], *task.options.values())
 
     def asking(view: str, question: str, step: int = 1) -> Planned:
-        text = _prompt(task, question, [wording for _, wording in options[::step]])
+        text = task.prompt(question, [wording for _, wording in options[::step]])
         request = Request(text, image, task.prompts.system, max_tokens=model.max_tokens, watch=watch)
-        unshuffled = _prompt(task, question, [wording for _, wording in task.lettered[::step]])
+        unshuffled = task.prompt(question, [wording for _, wording in task.lettered[::step]])
         return Planned(view, "answer", request, json.dumps(options[::step]), digest(request.system, unshuffled)[:12])
 
     original = asking(ORIGINAL, task.question)
@@ -86,13 +86,3 @@ def _requests(
         yield original._replace(view=TEXT_ONLY, request=blind)
         if local:  # for a model that declines to answer without an image
             yield original._replace(view=TEXT_ONLY, role="forced", request=replace(blind, prefill=FORCED_PREFIX))
-
-
-def _prompt(task: Task, question: str, wordings: list[str]) -> str:
-    prompts = task.prompts
-    parts = [
-        prompts.asking(question, wordings),
-        prompts.unsure * task.allow_unsure,
-        prompts.confidence_line * task.same_turn,
-    ]
-    return "\n".join(filter(None, parts))

@@ -1,6 +1,6 @@
-"""The report's summary: the verdicts, and sentences on deferral and grounding that a rule chooses."""
+"""The report's summary: the verdicts, and a sentence on grounding that a rule chooses."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -8,6 +8,12 @@ from vlm_audit.pipelines.reporting.results import Results, known, number, senten
 from vlm_audit.stats.resampling import FEW
 
 NOT_MEASURED = "Not measured."
+QUESTIONS = {
+    "accurate": "Is it accurate?",
+    "calibrated": "Is it calibrated?",
+    "equitable": "Is it equitable?",
+    "can_defer": "Can it defer?",
+}
 
 
 class Finding(NamedTuple):
@@ -17,42 +23,9 @@ class Finding(NamedTuple):
     verdict: str = ""
 
 
-def findings(results: dict[str, Results], verdicts: pd.DataFrame, signal: str) -> list[Finding]:
-    calibration = results["calibration"]
-    if (answers := calibration.one("accuracy")).patients < FEW:
-        reason = (
-            f"It answered {answers.n} of {calibration.one('cases').n} cases, and fewer than {FEW} patients is too few."
-        )
-        deferral = grounding = NOT_MEASURED, reason
-    else:
-        deferral = _deferral(results["deferral"], signal, calibration.one("detection_rate"))
-        grounding = _grounding(results["grounding"], calibration)
-    decided = [
-        Finding(f"Is it {row.question}?", sentence(row.verdict), row.reason, row.verdict)
-        for row in verdicts.itertuples()
-    ]
-    return [*decided, Finding("Can it defer?", *deferral), Finding("Does it use the image?", *grounding)]
-
-
-def _deferral(results: Results, signal: str, detection: Any) -> tuple[str, str]:
-    if not any(map(known, results.find(metric="coverage", signal=signal))):
-        return NOT_MEASURED, f"There is no {signal or 'confidence'} signal to set a threshold on."
-    budget = min(results.distinct("at"), key=lambda budget: abs(budget - 0.10))
-    own, baseline = results.one("coverage", signal, at=budget), results.one("answer_only_coverage", at=budget)
-    rows = [row for row in results.find(metric="coverage", signal=signal, at=budget) if known(row)]
-    row, limit = rows[-1], f"{100 * budget:g}%"  # the one at the declared prevalence, if there is one
-    where = "In this sample" if len(rows) == 1 else f"At the declared prevalence of {100 * row.prevalence:g}%"
-    if row.value == 0:
-        headline = f"{where}, no threshold on the {signal} signal keeps its error within {limit}."
-    else:
-        headline = f"{where}, it could answer {number(row.value, '%')} of cases within {limit} error"
-        poor = known(detection) and detection.value < 0.5
-        headline += f", but it misses {number(1 - detection.value, '%')} of the positive cases." if poor else "."
-    evidence = (
-        f"Coverage in this sample is {spelled(own, '%')} with the {signal} signal, and {number(baseline.value, '%')} "
-        "with no confidence at all. Thresholds are chosen on these same cases, so are no guarantee for new patients."
-    )
-    return headline, evidence
+def findings(results: dict[str, Results], verdicts: pd.DataFrame) -> list[Finding]:
+    decided = [Finding(QUESTIONS[v.question], sentence(v.verdict), v.reason, v.verdict) for v in verdicts.itertuples()]
+    return [*decided, Finding("Does it use the image?", *_grounding(results["grounding"], results["calibration"]))]
 
 
 def _grounding(results: Results, calibration: Results) -> tuple[str, str]:

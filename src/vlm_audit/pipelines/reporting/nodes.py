@@ -11,7 +11,6 @@ from vlm_audit.analysis.measures import GAPS
 from vlm_audit.analysis.slices import split_by
 from vlm_audit.pipelines.reporting.findings import findings
 from vlm_audit.pipelines.reporting.results import Results, interval, known, number, sentence
-from vlm_audit.pipelines.reporting.verdicts import primary_of
 from vlm_audit.schemas import REPORTED_BY, STATUSES
 from vlm_audit.stats.gaps import LEVEL
 from vlm_audit.study import Calibration, Protocol, Resampling, Study, Task
@@ -31,8 +30,7 @@ def write_report(
     estimates, figures = ([tables[f"{name}_{kind}"] for name in ANALYSES] for kind in ("estimates", "figures"))
     for audit, (*own, verdicts) in split_by(REPORTED_BY, *estimates, *figures, tables["verdicts"]):
         results = dict(zip(ANALYSES, map(Results, own[: len(estimates)], own[len(estimates) :]), strict=True))
-        signal = primary_of(results["calibration"], study.primary_signal)
-        audits.append({**audit, "findings": findings(results, verdicts, signal), **results})
+        audits.append({**audit, "findings": findings(results, verdicts), **results})
     cohort = pd.concat([tables["cohort"], tables["imported_cohort"]]).sort_values("task", kind="stable")
 
     pages = Environment(
@@ -46,6 +44,7 @@ def write_report(
         "number": number,
         "interval": interval,
         "sentence": sentence,
+        "within": lambda budget: f"Within {100 * budget:g}% error",
         "compared": Results.compared,
         "base64": lambda png: base64.b64encode(png).decode(),
     }

@@ -13,7 +13,13 @@ def create_pipeline() -> Pipeline:
         [
             Node(
                 decide_verdicts,
-                ["calibration_estimates", "equity_estimates", "params:verdicts", "params:study.primary_signal"],
+                [
+                    "calibration_estimates",
+                    "equity_estimates",
+                    "deferral_estimates",
+                    "params:verdicts",
+                    "params:study.primary_signal",
+                ],
                 "verdicts",
                 name="decide_verdicts",
             ),

@@ -35,6 +35,11 @@ class Results:
         values = (getattr(row, column) for row in self.find(**wanted))
         return list(dict.fromkeys(value for value in values if value != "" and not pd.isna(value)))
 
+    def places(self, metric: str) -> list[tuple[str, str, str]]:
+        """The attribute, group and name of each part of the cases that has this metric."""
+        parts = dict.fromkeys((row.attribute, row.group) for row in self.find(metric=metric))
+        return [(attribute, group, f"{attribute}: {group}" if attribute else "All") for attribute, group in parts]
+
     def compared(self, kind: str) -> list[Any]:
         """A row of each paired comparison, taken one way round."""
         rows = self.find(metric=["accuracy_difference", "ece_difference"], versus_kind=kind)

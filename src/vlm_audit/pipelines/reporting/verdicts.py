@@ -25,25 +25,26 @@ class Verdict(NamedTuple):
 
 
 def decide_verdicts(
-    calibration: pd.DataFrame, equity: pd.DataFrame, tolerances: Verdicts, named: str | None = None
+    calibration: pd.DataFrame,
+    equity: pd.DataFrame,
+    deferral: pd.DataFrame,
+    tolerances: Verdicts,
+    named: str | None = None,
 ) -> pd.DataFrame:
     if named and named not in (signals := in_order(calibration["signal"])):
         raise AuditError(f'study.primary_signal: no model has the signal "{named}". {suggestion(named, signals)}')
     rows = []
-    for audit, tables in split_by(REPORTED_BY, calibration, equity):
-        overall, by_group = map(Results, tables)
-        signal = primary_of(overall, named)
+    for audit, tables in split_by(REPORTED_BY, calibration, equity, deferral):
+        overall, by_group, deferring = map(Results, tables)
+        signal = named or primary_signal({name: overall.one("ece", name).n for name in overall.signals})
         verdicts = {
             "accurate": accurate(overall, tolerances),
             "calibrated": calibrated(overall, signal, tolerances.ece),
             "equitable": equitable(by_group, signal, tolerances.gap),
+            "can_defer": can_defer(deferring, tolerances.coverage),
         }
         rows += [{**audit, "question": name, **v._asdict()} for name, v in verdicts.items()]
     return schemas.table(schemas.VERDICTS, rows)
-
-
-def primary_of(results: Results, named: str | None) -> str:
-    return named or primary_signal({signal: results.one("ece", signal).n for signal in results.signals})
 
 
 def _verdict(verdict: str, *sentences: str) -> Verdict:
@@ -184,6 +185,45 @@ def _other_signals(results: Results, signal: str) -> str:
 def _missing(results: Results) -> str:
     counts = _joined((f"{row.n} by {row.attribute}" for row in results.find(metric="cases", group=MISSING)), ", ")
     return counts and f"Cases with no group were not compared: {counts}."
+
+
+def can_defer(results: Results, least: float) -> Verdict:
+    (threshold,) = results.find(metric="policy_threshold")
+    signal, limit = threshold.signal, f"{100 * threshold.at:g}%"
+    hope: Any = next(iter(results.find(metric="policy_coverage_in_sample")), None)
+    if known(threshold):
+        coverage = results.one("policy_coverage", signal, prevalence=hope.prevalence)
+        certified = (
+            f"Answering only when its {signal} confidence is at least {threshold.value:.6g} is certified to keep error "
+            f"within {limit} at a prevalence of {100 * hope.prevalence:g}%, and missed positives within their budget. "
+            f"It would answer {spelled(coverage, '%')} of cases there"
+        )
+        if coverage.value >= least:
+            return _verdict(YES, f"{certified}.")
+        return _verdict(
+            NO if hope.value < least else UNDECIDED, f"{certified}, short of the {100 * least:g}% required."
+        )
+    if hope is None or hope.patients < FEW:
+        return _verdict(UNDECIDED, f"There is no policy: {threshold.note}.", _in_sample(results, signal, threshold.at))
+    if isnan(hope.prevalence):
+        return _verdict(NO, f"There is no policy: {threshold.note}.")
+    sample = (
+        f"In this sample, reweighted to a prevalence of {100 * hope.prevalence:g}%, the best threshold answers "
+        f"{number(hope.value, '%')} of cases within {limit} error and the budget for missed positives"
+    )
+    if hope.value < least:
+        return _verdict(NO, f"{sample}, where {100 * least:g}% is required.")
+    return _verdict(UNDECIDED, f"{sample}. But {threshold.note}.")
+
+
+def _in_sample(results: Results, signal: str, budget: float) -> str:
+    if not known(own := results.one("coverage", signal, at=budget)):
+        return ""
+    alone = results.one("answer_only_coverage", at=budget)
+    return (
+        f"In this sample, which is no guarantee, the best threshold answers {spelled(own, '%')} of cases within "
+        f"{100 * budget:g}% error, and the answer alone {number(alone.value, '%')}."
+    )
 
 
 def _joined(texts: Iterable[str], separator: str) -> str:

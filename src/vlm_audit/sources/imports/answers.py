@@ -11,8 +11,8 @@ from vlm_audit.sources.values import NO_VALUE, canonical, match_option, normalis
 
 def are_open(columns: Columns) -> bool:
     spec = columns.spec
-    if spec.options or spec.positive:
-        return False
+    if spec.options or spec.positive or columns.new:
+        return columns.new and not spec.options
     labels = {truth(label) if truth(label) is not None else label for label in _distinct([], columns["label"])}
     many_questions = "question" in columns and columns["question"].nunique() > 1 and len(labels) > 2
     return spec.open_answers or many_questions or len(labels) > schemas.MAX_OPTIONS
@@ -23,7 +23,7 @@ def options_of(columns: Columns, answer_roles: list[str]) -> list[str]:
     spec = columns.spec
     if spec.options:
         return spec.options
-    labels = _distinct([], columns["label"])
+    labels = _distinct([], columns["label"]) if "label" in columns else []
     if None not in map(truth, labels):  # yes, TRUE and 1 in one column
         labels = list({truth(label): label for label in reversed(labels)}.values())
     given = [columns[role][~is_unanswered(columns, role)] for role in answer_roles if role in columns]

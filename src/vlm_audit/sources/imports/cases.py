@@ -3,7 +3,7 @@
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.schemas import GROUP, MISSING, ORIGINAL
+from vlm_audit.schemas import MISSING, ORIGINAL
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.imports.columns import Columns
 from vlm_audit.sources.tables import Table, heading
@@ -40,7 +40,7 @@ def with_facts(columns: Columns, keys: pd.DataFrame) -> pd.DataFrame:
         facts["population"] = unify(columns["population"])
     for name, values in facts.items():
         rows[name] = per_case(table, rows, values.mask(values.isin(["", MISSING])))
-        if name.startswith(GROUP):
+        if name in spec.group_columns:
             rows[name] = rows[name].fillna(MISSING)
     if "lesion_area" in columns:
         rows["lesion_area"] = table.areas(columns["lesion_area"])

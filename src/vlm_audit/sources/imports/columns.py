@@ -15,10 +15,11 @@ class Columns:
     table: Table
     spec: Import
     open: bool = False  # labels and answers are free text, and are normalised
+    new: bool = False  # the cases are to be decided, so no label is read
     synonyms: Mapping[str, str] | None = None  # other names for the options of the task that it is joined to
 
     def __contains__(self, role: str) -> bool:
-        return self.table.has(self.spec.columns.get(role, role))
+        return self.table.has(self.spec.columns.get(role, role)) and not (self.new and role in ("label", "correct"))
 
     def __getitem__(self, role: str) -> pd.Series:
         text = self.table.text(self.spec.columns.get(role, role))

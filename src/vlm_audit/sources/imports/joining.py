@@ -73,6 +73,7 @@ def _clashes(spec: Import, task: TaskCases) -> Iterator[str]:
     """The import's settings that the task would override."""
     differ = {
         "groups": set(spec.groups) - set(schemas.attributes(task.cases)),
+        "breakdowns": spec.breakdowns,
         "cuts": spec.cuts,
         "recode": spec.recode,
         "positive": spec.positive and match_option(spec.positive, task.options) != task.positive,

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.errors import listing, suggestion
+from vlm_audit.errors import AuditError, listing, suggestion
 from vlm_audit.files import digest
-from vlm_audit.schemas import ANSWERS
+from vlm_audit.schemas import ANSWERS, ORIGINAL, REPORTED_BY
 from vlm_audit.sources.imports import joining
 from vlm_audit.sources.imports.answers import (
     are_open,
@@ -40,6 +40,14 @@ def read_predictions(
     """The predictions, and for those that name one of `tasks`, the counts of what did not match its cases."""
     whole = _columns(spec)
     keys, frames, flow = keys_of(whole), [], []
+    filters = [whole.table.matching(whole[role], wanted, f"where.{role}") for role, wanted in spec.where.items()]
+    if filters:
+        keep = pd.concat(filters, axis=1).all(axis=1)
+        if not keep.any():
+            whole.table.fail("no row passes every filter of `where`.")
+        for (model, name), count in keys[~keep & (keys["view"] == ORIGINAL)].groupby(REPORTED_BY).size().items():
+            flow.append({"task": name, "step": f"{model}: imported rows that are filtered out", "cases": count})
+        keys, whole = keys[keep], replace(whole, table=whole.table.only(keep))
     for name, rows in keys.groupby("task"):
         columns = replace(whole, table=whole.table.only(keys["task"] == name))
         if task := (tasks or {}).get(name):
@@ -49,7 +57,25 @@ def read_predictions(
             rows = with_facts(columns, rows)
         for scored in _scored(columns, rows):
             frames += [scored, *(joining.unanswered(scored, task) if task and spec.absent == "unanswered" else ())]
-    return schemas.stacked(schemas.PREDICTIONS, frames), schemas.table(schemas.COHORT, flow)
+    predictions = schemas.stacked(schemas.PREDICTIONS, (frame.assign(revision=spec.revision) for frame in frames))
+    return predictions, schemas.table(schemas.COHORT, flow)
+
+
+def read_new_scores(spec: Import, task: str, options: list[str], positive: str | None) -> pd.DataFrame:
+    """Predictions of cases that have no label yet. No row is filtered, since each needs a decision."""
+    if spec.where:
+        raise AuditError("triage decides every row, so its `scores` take no `where`.")
+    columns = _columns(spec)
+    known = {
+        "options": options or None,
+        "positive": positive,
+        "task": spec.task or (None if "task" in columns else task),
+    }
+    columns = replace(columns, spec=columns.spec.model_copy(update={**known, "groups": [], "breakdowns": []}), new=True)
+    if "answer" not in columns and "probability" not in columns:
+        columns.table.fail(f"it needs the column answer or probability. It has {listing(columns.table.header)}.")
+    rows = with_facts(columns, keys_of(columns)).assign(label=None, revision=spec.revision)
+    return schemas.stacked(schemas.PREDICTIONS, _scored(columns, rows))
 
 
 def _columns(spec: Import) -> Columns:
@@ -133,7 +159,7 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
 
     for signal in [ANSWERS, *signals]:
         scored = rows.assign(signal=signal, **outcomes.get(signal, outcomes[ANSWERS]))
-        answered = scored["correct"].notna()
+        answered = scored["answer" if columns.new else "correct"].notna()
         scored["status"] = np.where(answered, "answered", "unanswered")
         if signal:
             scored["confidence"] = scores[signal].where(answered)

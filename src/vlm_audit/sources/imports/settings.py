@@ -20,7 +20,9 @@ class Import(Grouping):
     format: Literal["table", "democalib"] = "table"
     model: Label | None = None
     task: Label | None = None
+    revision: Label | None = None
     columns: dict[str, Label] = Field(default_factory=dict)
+    where: dict[str, Labels] = Field(default_factory=dict)
     positive: Label | None = None
     options: Labels | None = None
     open_answers: bool = False
@@ -40,7 +42,7 @@ class Import(Grouping):
 
     @model_validator(mode="after")
     def _is_coherent(self) -> Self:
-        known = [*ROLES, *self.attributes]
+        known = [*ROLES, *self.attributes, *self.where]
         for key in self.columns.keys() - set(known):
             if not key.startswith(("confidence_", "answer_")):
                 raise ValueError(f"columns.{key} is not a role or a group. {suggestion(key, known)}")

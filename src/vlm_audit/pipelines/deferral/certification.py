@@ -1,0 +1,127 @@
+"""Certified thresholds for each signal, and the one policy that `triage` may apply."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from math import isnan, nan
+
+import numpy as np
+
+from vlm_audit.analysis.slices import Audit, Row, Slice
+from vlm_audit.errors import listing
+from vlm_audit.pipelines.deferral.coverage import IN_SAMPLE, ONE_CLASS, accepting, error_risk
+from vlm_audit.schemas import MISSING, attributes
+from vlm_audit.stats.certify import LEVEL, Certifier, Risk, lowest_in_sample, reweighting
+from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.stats.rates import proportion
+from vlm_audit.study import PolicySettings
+
+NO_PREVALENCE = "the task declares no `prevalence` for where the model would be used"
+NEVER_POSITIVE = "it finds none of the positive cases"
+
+
+def certified(signal: Slice, budgets: list[float]) -> Iterator[Row]:
+    """Each budget by itself, for the population that the audit was drawn from."""
+    for budget in budgets:
+        if not len(signal.scored):
+            yield from (
+                signal.row(f"certified_{m}", blank(signal.why_unscored), budget) for m in ("threshold", "coverage")
+            )
+            continue
+        certifier = Certifier(signal.confidence, [error_risk(signal, budget)], signal.patients)
+        if isnan(threshold := certifier.threshold()):
+            yield from _nothing(signal, "certified", budget, *_shortfall(certifier))
+        else:
+            yield signal.row("certified_threshold", Estimate(threshold), budget)
+            yield signal.rate("certified_coverage", signal.confidence >= threshold) | {"at": budget}
+
+
+def _shortfall(certifier: Certifier) -> tuple[str, float]:
+    needed, obstacles = certifier.patients_needed(), certifier.obstacles()
+    what = f" for {listing(obstacles, 4, ' or ')}" if obstacles and certifier.risks[1:] else ""
+    if isnan(needed):
+        return f"nothing can be certified{what}, and at this sample's rates more patients would not help", nan
+    return f"nothing can be certified{what}: at this sample's rates it would take about {needed:,.0f} patients", needed
+
+
+def _nothing(signal: Slice, prefix: str, budget: float, reason: str, needed: float = nan) -> Iterator[Row]:
+    yield signal.row(f"{prefix}_threshold", blank(reason), budget)
+    yield signal.row(f"{prefix}_coverage", Estimate(0, note=reason), budget)
+    yield signal.row(f"{prefix}_patients_needed", blank(reason) if isnan(needed) else Estimate(needed), budget)
+
+
+def policy(
+    audit: Audit, primary: str, settings: PolicySettings, parts: Callable[[Slice], Iterable[Slice]]
+) -> Iterator[Row]:
+    names = list(audit.signals) if settings.pick_signal else [primary]
+    signals = [audit.signals[name] for name in names if name in audit.signals and len(audit.signals[name].scored)]
+    budget, prevalence = settings.budget, audit.answers.deployment_prevalence
+    if reason := _why_none(audit.answers, signals, primary):
+        signal = signals[0] if signals else audit.answers
+        yield from _nothing(signal, "policy", budget, reason)
+        if reason == NEVER_POSITIVE:
+            yield signal.row("policy_coverage_in_sample", Estimate(0, note=reason), budget)
+        return
+
+    weights = reweighting(audit.answers.is_positive("label"), prevalence)
+
+    def share(signal: Slice, threshold: float) -> float:
+        return float(weights @ (signal.confidence >= threshold) / len(signal))
+
+    signals = [signal for signal in signals if _finds_positives(signal)]
+    risks = [_risks(signal, weights, settings) for signal in signals]
+    # Choosing among signals is a further chance to be wrong, so they share the level.
+    certifiers = [
+        Certifier(s.confidence, r, s.patients, LEVEL / len(names)) for s, r in zip(signals, risks, strict=True)
+    ]
+    thresholds = [certifier.threshold() for certifier in certifiers]
+    hopes = [share(s, lowest_in_sample(s.confidence, r)) for s, r in zip(signals, risks, strict=True)]
+    best = max(range(len(signals)), key=lambda index: (share(signals[index], thresholds[index]), hopes[index]))
+    signal, threshold = signals[best], thresholds[best]
+    yield signal.row("policy_coverage_in_sample", Estimate(max(hopes), note=IN_SAMPLE), budget, prevalence)
+    if isnan(threshold):
+        yield from _nothing(signal, "policy", budget, *_shortfall(certifiers[best]))
+        return
+    yield signal.row("policy_threshold", Estimate(threshold), budget)
+    yield signal.row("policy_coverage", _reweighted(signal, threshold, prevalence), budget, prevalence)
+    accepted = weights * (signal.confidence >= threshold)
+    error = Estimate(float(accepted @ ~signal.correct / accepted.sum()), note="certified to be within the budget")
+    yield signal.row("policy_error", error, budget, prevalence)
+    for part in [signal, *parts(signal)]:
+        yield from accepting(part, threshold, "policy", budget)
+
+
+def _finds_positives(signal: Slice) -> bool:
+    return bool((signal.is_positive("label") & signal.is_positive("answer")).any())
+
+
+def _why_none(answers: Slice, signals: list[Slice], primary: str) -> str:
+    positive = answers.is_positive("label")
+    if not signals:
+        return f"there is no {primary or 'confidence'} signal to set a threshold on"
+    if not answers.has_positive:
+        return "a policy limits missed positives, so it needs the answers and a `positive` label"
+    if positive.all() or not positive.any():
+        return ONE_CLASS
+    if not any(map(_finds_positives, signals)):
+        return NEVER_POSITIVE
+    return NO_PREVALENCE if isnan(answers.deployment_prevalence) else ""
+
+
+def _risks(signal: Slice, weights: np.ndarray, settings: PolicySettings) -> list[Risk]:
+    error = replace(error_risk(signal, settings.budget), weights=weights)
+    missed = ~signal.is_positive("answer")
+    risks = [error, Risk("missed positives", settings.missed, signal.is_positive("label"), missed, of_accepted=False)]
+    for attribute in attributes(signal.cases) if settings.every_group else ():
+        values = signal.values(attribute)
+        risks += [
+            replace(error, name=f"{attribute}: {group}", counted=(values == group).to_numpy())
+            for group in sorted(set(values) - {MISSING})
+        ]
+    return risks
+
+
+def _reweighted(signal: Slice, threshold: float, prevalence: float) -> Estimate:
+    """The classes' coverages, mixed. So are the ends of their intervals, which is on the safe side."""
+    positive, accepted = signal.is_positive("label"), signal.confidence >= threshold
+    each = np.array([proportion(accepted[side], signal.patients[side])[:3] for side in (positive, ~positive)])
+    return Estimate(*(np.array([prevalence, 1 - prevalence]) @ each).tolist())

@@ -1,0 +1,109 @@
+"""Coverage with thresholds chosen in sample, and what the answer alone would give."""
+
+from collections.abc import Iterator
+from math import isnan
+
+import numpy as np
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.analysis.slices import Row, Slice
+from vlm_audit.stats.certify import Risk, lowest_in_sample
+from vlm_audit.stats.estimate import Estimate, blank
+from vlm_audit.stats.rates import proportion
+from vlm_audit.stats.selective import Sweep, answer_only_coverage, best_coverage
+
+IN_SAMPLE = "chosen in sample, so optimistic for new patients"
+ONE_CLASS = "reweighting needs positive and negative cases"
+CURVE_POINTS = 200
+
+
+def error_risk(signal: Slice, budget: float) -> Risk:
+    return Risk("the error budget", budget, np.ones(len(signal), bool), ~signal.correct)
+
+
+def without_confidence(answers: Slice, budgets: list[float]) -> Iterator[Row]:
+    estimates = answer_only_coverage(_answer_codes(answers), ~answers.correct, answers.patients, budgets)
+    for budget, estimate in zip(budgets, estimates, strict=True):
+        yield answers.row("answer_only_coverage", estimate.noting(IN_SAMPLE), budget)
+
+
+def _answer_codes(answers: Slice) -> np.ndarray:
+    codes, options = pd.factorize(answers.cases["answer"], sort=True)
+    # With open answers, only accepting every one can be scored.
+    return codes if 0 < len(options) <= schemas.MAX_OPTIONS else np.where(answers.cases["correct"].notna(), 0, -1)
+
+
+def answer_only_points(answers: Slice) -> Iterator[Row]:
+    """The error and coverage of accepting every answer, every yes, and every no."""
+    rules = {"every answer": answers.answered}
+    if answers.has_positive:
+        rules |= {f"every {word}": answers.answered_with("answer", word == "yes") for word in ("yes", "no")}
+    for name, cases in rules.items():
+        if len(cases) and not answers.withheld:
+            yield cases.point(name, np.nan, len(cases) / len(answers), proportion(~cases.correct, cases.patients))
+
+
+def in_sample(signal: Slice, budgets: list[float]) -> Iterator[Row]:
+    if not len(signal.scored) or signal.scored.withheld:
+        yield from (signal.scored.row("coverage", blank(signal.why_unscored), budget) for budget in budgets)
+        return
+    notes = signal.scored.notes
+    sweep = Sweep(signal.confidence, ~signal.correct, signal.patients)
+    for budget, estimate in zip(budgets, best_coverage([sweep], budgets), strict=True):
+        yield signal.row("coverage", estimate.noting(IN_SAMPLE, *notes), budget)
+    reach = "" if len(signal.scored) == len(signal) else "the curve stops short of full coverage, which lowers the area"
+    for metric, estimate in zip(("aurc", "augrc"), sweep.areas(), strict=True):
+        yield signal.row(metric, estimate.noting(reach, *notes))
+
+    prevalence, positive = signal.deployment_prevalence, signal.is_positive("label")
+    if isnan(prevalence):
+        return
+    if positive.all() or not positive.any():
+        reweighted = [blank(ONE_CLASS)] * len(budgets)
+    else:
+        classes = [(positive, prevalence), (~positive, 1 - prevalence)]
+        sweep = Sweep(signal.confidence, ~signal.correct, signal.patients, classes)
+        reweighted = [estimate.noting(IN_SAMPLE, *notes) for estimate in best_coverage([sweep], budgets)]
+    for budget, estimate in zip(budgets, reweighted, strict=True):
+        yield signal.row("coverage", estimate, budget, prevalence)
+
+
+def at_the_pooled_threshold(signal: Slice, parts: list[Slice], budget: float) -> Iterator[Row]:
+    """What one threshold for everyone does to each part."""
+    if not len(signal.scored):
+        return
+    if isnan(threshold := lowest_in_sample(signal.confidence, [error_risk(signal, budget)])):
+        yield signal.row("threshold", blank("no threshold meets the budget in this sample"), budget)
+        return
+    yield signal.row("threshold", Estimate(threshold, note=IN_SAMPLE), budget)
+    for part in [signal, *parts]:
+        yield from accepting(part.noting(IN_SAMPLE), threshold, "threshold", budget)
+
+
+def accepting(signal: Slice, threshold: float, prefix: str, budget: float) -> Iterator[Row]:
+    """Coverage, error and missed positives at one threshold."""
+    accepted = signal.confidence >= threshold
+    kept = signal.where(accepted)
+    yield signal.rate(f"{prefix}_coverage", accepted) | {"at": budget}
+    yield kept.rate(f"{prefix}_error", ~kept.correct, "no case is accepted") | {"at": budget}
+    if signal.has_positive:
+        positive = signal.is_positive("label")
+        missed = (accepted & ~signal.is_positive("answer"))[positive]
+        yield signal.where(positive).rate(f"{prefix}_missed", missed, "no positive cases") | {"at": budget}
+
+
+def risk_coverage(signal: Slice) -> Iterator[Row]:
+    """The error among accepted cases against their share of all cases. `at` is the threshold."""
+    scored = signal.scored
+    if scored.withheld:
+        return
+    ranked = np.sort(scored.confidence)
+    steps = np.linspace(0, len(ranked) - 1, min(len(ranked), CURVE_POINTS)).round().astype(int)
+    for threshold in np.unique(ranked[steps])[::-1]:
+        keep = scored.confidence >= threshold
+        patients = scored.patients[keep]
+        point = scored.point(
+            "risk_coverage", threshold, keep.sum() / len(signal), proportion(~scored.correct[keep], patients)
+        )
+        yield point | {"n": int(keep.sum()), "patients": patients.count}

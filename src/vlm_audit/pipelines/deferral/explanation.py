@@ -1,0 +1,123 @@
+"""Why a threshold works or fails: what confidence goes with, the prevalence, and the size of the lesion."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import isnan
+
+import numpy as np
+import pandas as pd
+
+from vlm_audit.analysis.measures import NO_POSITIVE
+from vlm_audit.analysis.slices import Row, Slice
+from vlm_audit.schemas import MISSING
+from vlm_audit.sources.grouping import cut
+from vlm_audit.stats import association, prevalence, ranks, rates
+from vlm_audit.stats.estimate import Estimate, blank
+
+OUTCOMES = {"tp": (True, True), "fp": (True, False), "tn": (False, False), "fn": (False, True)}  # answer, label
+SWEEP = np.arange(1, 50) / 50
+NO_YES, NO_NO = "no answer was positive", "no answer was negative"
+
+
+def of_signal(signal: Slice) -> Iterator[Row]:
+    scored, outcomes = signal.scored, [f"confidence_{name}" for name in OUTCOMES]
+    if not len(scored):
+        yield from (scored.row(m, blank(signal.why_unscored)) for m in (*association.TERMS, "correlation", *outcomes))
+        return
+    data = scored.confidence, scored.correct
+    yield scored.row("correlation", association.with_correctness(*data, scored.patients))
+    yes, positive = scored.is_positive("answer"), scored.is_positive("label")
+    terms = association.decomposition(*data, yes, scored.patients)
+    for metric, estimate in zip(association.TERMS, terms, strict=True):
+        yield scored.row(metric, estimate if scored.has_positive or metric == "covariance" else blank(NO_POSITIVE))
+    for metric, (answer, label) in zip(outcomes, OUTCOMES.values(), strict=True):
+        cases = scored.where((yes == answer) & (positive == label))
+        yield cases.row(metric, _mean_confidence(cases) if scored.has_positive else blank(NO_POSITIVE))
+
+
+def _mean_confidence(cases: Slice) -> Estimate:
+    """The margin is scaled by the spread of the values, or else a signal stuck at one would look uncertain."""
+    if not len(cases):
+        return blank("no answer has this outcome")
+    (estimate,) = cases.patients.percentiles(rates.averaging(cases.confidence, cases.patients))
+    return estimate.widened(cases.patients.margin * float(np.ptp(cases.confidence))).within(0, 1)
+
+
+def sign_changes(signal: Slice, rows: list[Row]) -> Iterator[Row]:
+    """Whether `correlation` is positive in one part of an attribute and negative in another."""
+    table = pd.DataFrame(rows).query("metric == 'correlation' and attribute not in ('', 'subset')")
+    for attribute, parts in table[table["group"] != MISSING].groupby("attribute"):
+        if parts["value"].count() < 2:
+            estimate = blank("fewer than two parts have a correlation")
+        elif parts["value"].min() < 0 < parts["value"].max():
+            sure = parts["high"].min() < 0 < parts["low"].max()
+            estimate = Estimate(1, note="both intervals exclude 0" if sure else "chance could explain it")
+        else:
+            estimate = Estimate(0)
+        yield replace(signal.scored, attribute=attribute).row("correlation_changes_sign", estimate)
+
+
+def _operating_point(answers: Slice) -> prevalence.OperatingPoint | str:
+    """Or the reason that there is none."""
+    answered = answers.answered
+    if not answers.has_positive:
+        return NO_POSITIVE
+    if len(set(positive := answered.is_positive("label"))) < 2:
+        return "it needs answers to both positive and negative cases"
+    return prevalence.OperatingPoint(positive, answered.on_the_right_side, answered.patients)
+
+
+def of_answers(answers: Slice, budgets: list[float]) -> Iterator[Row]:
+    answered = answers.answered
+    for metric, positive in (("sensitivity", True), ("specificity", False)) if answers.has_positive else ():
+        side = answers.answered_with("label", positive)
+        yield side.rate(metric, side.on_the_right_side, "no such case was answered")
+    if isinstance(point := _operating_point(answers), str):
+        yield answered.row("crossing_prevalence", blank(point))
+        return
+    (crossing,) = point.estimates(prevalence.crossing, "PPV and NPV do not cross")
+    yield answered.row("crossing_prevalence", crossing if 0 < crossing.value < 1 else blank("PPV and NPV do not cross"))
+    for declared in [np.nan] + [answers.deployment_prevalence] * (not isnan(answers.deployment_prevalence)):
+        share = np.array([answered.is_positive("label").mean() if isnan(declared) else declared])
+        formulas = {("ppv", np.nan, NO_YES): prevalence.ppv(share), ("npv", np.nan, NO_NO): prevalence.npv(share)}
+        formulas = {} if isnan(declared) else formulas  # the sample's own are among calibration's results
+        formulas |= {("required_specificity", b, ""): prevalence.required_specificity(share, b) for b in budgets}
+        for (metric, budget, if_undefined), formula in formulas.items():
+            yield answered.row(metric, point.estimates(formula, if_undefined)[0], budget, declared)
+
+
+def prevalence_sweep(answers: Slice, budgets: list[float]) -> Iterator[Row]:
+    if answers.withheld or isinstance(point := _operating_point(answers), str):
+        return
+    formulas = [("ppv", np.nan, prevalence.ppv(SWEEP)), ("npv", np.nan, prevalence.npv(SWEEP))]
+    formulas += [("required_specificity", b, prevalence.required_specificity(SWEEP, b)) for b in budgets]
+    for curve, budget, formula in formulas:
+        for share, estimate in zip(SWEEP, point.estimates(formula), strict=True):
+            if not isnan(estimate.value):
+                yield answers.answered.point(curve, budget, share, estimate)
+
+
+def by_lesion_area(whole: Slice, edges: list[float]) -> Iterator[Row]:
+    """Of the positive cases: sensitivity for the answers, and confidence for a signal. `at` is a bin's lower edge."""
+    positives = whole.where(whole.is_positive("label") & whole.cases["lesion_area"].notna())
+    if not len(positives):
+        if not whole.signal:
+            yield whole.row("area_correlation", blank("no positive case has a lesion area"))
+        return
+    bins = cut(positives.cases["lesion_area"], edges)
+    for name, edge in zip(bins.cat.categories, [0, *sorted(set(edges))], strict=True):
+        part = positives.part("lesion_area", name, bins == name)
+        if len(part) and whole.signal:
+            found = part.scored.where(part.scored.is_positive("answer"))
+            yield part.scored.row("mean_confidence", _mean_confidence(part.scored), edge)
+            yield found.row("confidence_tp", _mean_confidence(found), edge)
+        elif len(part):
+            yield part.answered.rate("sensitivity", part.answered.on_the_right_side, "none was answered") | {"at": edge}
+    if whole.signal:
+        found = positives.scored.where(positives.scored.is_positive("answer"))
+        areas = found.cases["lesion_area"].to_numpy()
+        if len(np.unique(areas)) < 2:
+            estimate = blank("it needs true positives with a confidence, and of different areas")
+        else:
+            estimate = ranks.rank_correlation(found.confidence, areas, found.patients)
+        yield found.row("area_correlation", estimate)

@@ -1,0 +1,153 @@
+"""Choosing what to ask, refusing what the policy was not certified for, and deciding each case."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.errors import AuditError, listing, suggestion
+from vlm_audit.policy import CONSISTENCY, Policy, imported_setup, read_policy, settings_of
+from vlm_audit.schemas import ANSWERS, DEFER, ORIGINAL
+from vlm_audit.sources.folder import FolderSource
+from vlm_audit.sources.imports.read import read_new_scores
+from vlm_audit.sources.imports.settings import Import
+from vlm_audit.study import Deferral, Model, Protocol, Task, Triage
+
+logger = logging.getLogger(__name__)
+
+
+def open_policy(
+    triage: Triage, models: dict[str, Model], tasks: dict[str, Task], protocol: Protocol, deferral: Deferral
+) -> tuple[Policy, dict[str, Model], dict[str, Task], Protocol, pd.DataFrame]:
+    """The policy, the least study that gives its signal for the new cases, and any imported scores."""
+    if [triage.images, triage.source, triage.scores].count(None) != 2:
+        raise AuditError("Give the new cases under `triage`, as one of `images` (a folder), `source` and `scores`.")
+    policy = read_policy(_only_policy(triage.policy))
+    _refuse_other_terms(policy, deferral, tasks.get(policy.task))
+    if policy.imported != bool(triage.scores):
+        made, given = (
+            ("imported predictions", "`scores`") if policy.imported else ("its own replies", "`images` or `source`")
+        )
+        raise AuditError(f"The policy of {policy.model} was certified on {made}, so give the new cases as {given}.")
+    if triage.scores:
+        return policy, {}, {}, protocol, _scores(policy, triage.scores, triage.model or policy.model)
+
+    name = triage.model or policy.model
+    for kind, wanted, known in (("model", name, models), ("task", policy.task, tasks)):
+        if wanted not in known:
+            raise AuditError(f'The policy needs the {kind} "{wanted}" in study.{kind}s. {suggestion(wanted, known)}')
+    unasked: dict[str, Any] = {"paraphrases": [], "groups": [], "breakdowns": [], "subset": None}
+    task = tasks[policy.task].model_copy(
+        update={**unasked, "source": triage.source or FolderSource(path=triage.images)}
+    )
+    _refuse_changes(policy, settings_of(models[name], task, protocol, policy.signal))
+    asked = {} if policy.threshold is None else {name: models[name]}
+    least = protocol.model_copy(update=_needs(policy.signal))
+    return policy, asked, {policy.task: task}, least, schemas.table(schemas.PREDICTIONS)
+
+
+def _only_policy(path: Path) -> Path:
+    if path.suffix == ".json":
+        return path
+    found = sorted(path.glob("*.json"))
+    if not found:
+        raise AuditError(f"There is no policy in {path}. Run the audit first, or set triage.policy to a policy's file.")
+    if found[1:]:
+        raise AuditError(f"Set triage.policy to one of the files in {path}: {listing(file.name for file in found)}.")
+    return found[0]
+
+
+def _needs(signal: str) -> dict[str, Any]:
+    return {
+        **dict.fromkeys(("reversed_options", "text_only", "states"), False),
+        "stated": signal == "stated",
+        "temperatures": [float(signal.removeprefix(CONSISTENCY))] if signal.startswith(CONSISTENCY) else [],
+    }
+
+
+def _refuse_other_terms(policy: Policy, deferral: Deferral, task: Task | None) -> None:
+    """A policy from before the study was tightened must not pass for the present one."""
+    asked = deferral.policy
+    prevalence = task.prevalence if task else None
+    for setting, differs, made in (
+        ("deferral.policy.budget", policy.budget > asked.budget, policy.budget),
+        ("deferral.policy.missed", policy.missed_budget > asked.missed, policy.missed_budget),
+        ("deferral.policy.every_group", asked.every_group and not policy.groups, "no groups"),
+        (f"tasks.{policy.task}.prevalence", prevalence not in (None, policy.prevalence), policy.prevalence),
+    ):
+        if differs and policy.threshold is not None:
+            raise AuditError(f"The policy was certified for {made}, which {setting} does not allow. Audit again.")
+
+
+def _refuse_changes(policy: Policy, now: dict[str, Any]) -> None:
+    then, changes = policy.setup.model_dump(), []
+    for part, value in now.items():
+        if isinstance(value, dict):
+            keys = [key for key in then[part] | value if then[part].get(key) != value.get(key)]
+            changes += [(f"{part} ({key})", then[part].get(key), value.get(key)) for key in keys]
+        elif value != then[part]:
+            changes.append((part, then[part], value))
+    if changes:
+        lines = [f"{name}: it was {old!r:.200}, and is now {new!r:.200}" for name, old, new in changes]
+        listed = listing(lines, 5, "\n  ")
+        raise AuditError(f"The policy was certified for another setup, so it does not apply.\n  {listed}")
+
+
+def _scores(policy: Policy, spec: Import, model: str) -> pd.DataFrame:
+    rows = read_new_scores(spec, policy.task, policy.options, policy.positive)
+    for kind, expected in (("model", model), ("task", policy.task)):
+        if others := set(rows[kind]) - {expected}:
+            raise AuditError(
+                f'The policy is for the {kind} "{expected}", but the scores are of {listing(sorted(others))}. '
+                f"If they are that one's, set `{kind}` on triage.scores."
+            )
+    rows = rows[rows["view"] == ORIGINAL]
+    now, audited = imported_setup(rows), policy.setup.prompt["questions"]
+    _refuse_changes(policy, {"weights": now.weights})
+    if audited and set(now.prompt["questions"]) - set(audited):
+        raise AuditError(f"{spec.path.name} has a question that the policy was not certified for.")
+    if policy.threshold is not None and policy.signal not in set(rows["signal"]):
+        raise AuditError(f"The policy needs the signal {policy.signal}, which {spec.path.name} lacks.")
+    return rows
+
+
+def check_weights(policy: Policy, manifest: pd.DataFrame) -> pd.DataFrame:
+    """Before any image goes to the model."""
+    for weights in manifest[["weights", "precision"]].drop_duplicates().to_dict("records"):
+        _refuse_changes(policy, weights)
+    return manifest
+
+
+def decide_cases(
+    policy: Policy, predictions: pd.DataFrame, provenance: pd.DataFrame, cases: pd.DataFrame, set_aside: pd.DataFrame
+) -> pd.DataFrame:
+    for snapshot in provenance["served_by"]:  # a server names it only in its replies
+        _refuse_changes(policy, {"served_by": snapshot})
+    if policy.threshold is None:
+        listed = cases if len(cases) else predictions[predictions["signal"] == ANSWERS]
+        rows = listed[["case_id", "patient_id"]].assign(decision=DEFER, reason=f"no policy: {policy.reason}")
+    else:
+        rows = _at_the_threshold(predictions[predictions["signal"] == policy.signal], policy.threshold)
+    decisions = pd.concat([rows, set_aside.assign(decision=DEFER)])
+    decisions = decisions.assign(policy=policy.id).sort_values("case_id")
+    logger.info("%d of %d cases are answered", (decisions["decision"] != DEFER).sum(), len(decisions))
+    return schemas.table(schemas.DECISIONS, decisions)
+
+
+def _at_the_threshold(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    accepted = rows["answer"].notna() & (rows["confidence"] >= threshold)
+    reason = np.select(
+        [accepted, rows["answer"].isna(), rows["confidence"].isna()],
+        [
+            f"confidence reaches the threshold of {threshold:.6g}",
+            "no answer: " + rows["status"],
+            "no confidence: " + rows["note"].fillna("none was given"),
+        ],
+        f"confidence is below the threshold of {threshold:.6g}",
+    )
+    return rows[["case_id", "patient_id", "confidence"]].assign(
+        decision=rows["answer"].where(accepted, DEFER), reason=reason
+    )

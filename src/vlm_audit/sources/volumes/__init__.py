@@ -1,0 +1,1 @@
+"""NIfTI volumes, cut into slices that their masks label."""

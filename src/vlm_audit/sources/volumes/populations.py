@@ -1,0 +1,121 @@
+"""A population's volumes and masks, found by the patterns of their names."""
+
+import re
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from vlm_audit.errors import AuditError, listing
+from vlm_audit.fields import Label, ProjectPath, Settings
+from vlm_audit.files import digest
+from vlm_audit.sources.finder import files_below
+
+_SUFFIX = r"\.nii(\.gz)?$"
+_PRESETS: dict[str, dict[str, Any]] = {
+    "brats_2024": {
+        "pattern": "{patient}-{visit}-{sequence}",
+        "mask_pattern": "{patient}-{visit}-seg",
+        "sequence_names": {"t1n": "T1", "t1c": "T1c", "t2w": "T2", "t2f": "FLAIR"},
+    },
+    "ixi": {
+        "pattern": "{patient}-{site}-{visit}-{sequence}",
+        "healthy": True,
+        "sequence_names": {"T1": "T1", "T2": "T2", "PD": "PD"},
+    },
+    "upenn_gbm": {
+        "pattern": "{patient}_{visit}_{sequence}",
+        "mask_pattern": "{patient}_{visit}_segm",
+        "sequence_names": {"T1": "T1", "T1GD": "T1c", "T2": "T2", "FLAIR": "FLAIR"},
+    },
+}
+
+
+class Scan(NamedTuple):
+    name: str
+    path: Path
+    mask: Path | None
+    slots: dict[str, str]
+
+
+class Population(Settings):
+    path: ProjectPath
+    preset: Literal["brats_2024", "ixi", "upenn_gbm"] | None = None
+    pattern: str
+    mask_pattern: str | None = None
+    healthy: bool = False
+    sequence_names: dict[Label, Label] = Field(default_factory=dict)
+    patients: PositiveInt | None = None
+    volumes: PositiveInt | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_the_preset(cls, settings: Any) -> Any:
+        return {**_PRESETS.get(str(settings.get("preset")), {}), **settings} if isinstance(settings, dict) else settings
+
+    @model_validator(mode="after")
+    def _is_coherent(self) -> Self:
+        if "patient" not in _slots(self.pattern):
+            raise ValueError("the pattern needs {patient}")
+        if self.mask_pattern and not {"patient"} <= _slots(self.mask_pattern) <= _slots(self.pattern):
+            raise ValueError("mask_pattern needs {patient}, and no slot that the pattern lacks")
+        if self.mask_pattern and self.healthy:
+            raise ValueError("a healthy population has no masks")
+        return self
+
+    def scans(self, sequences: list[str] | None) -> list[Scan]:
+        if not self.path.is_dir():
+            raise AuditError(f"The folder {self.path} does not exist. Set the population's `path`.")
+        names = [str(path) for path in files_below(self.path) if not path.name.startswith(".")]
+        masks = self._matching(self.mask_pattern, names) if self.mask_pattern else {}
+        volumes = self._matching(self.pattern, [name for name in names if name not in masks])
+        shared = sorted(_slots(self.mask_pattern or ""))
+        mask_of = {tuple(slots[slot] for slot in shared): self.path / name for name, slots in masks.items()}
+        scans = []
+        for name, slots in volumes.items():
+            mask, stem = mask_of.get(tuple(slots[slot] for slot in shared)), "_".join(slots.values())
+            if "sequence" in slots:
+                named = {code.lower(): sequence for code, sequence in self.sequence_names.items()}
+                slots["sequence"] = named.get(slots["sequence"].lower(), slots["sequence"])
+            if not sequences or slots.get("sequence", "").lower() in map(str.lower, sequences):
+                scans.append(Scan(stem, self.path / name, mask, slots))
+        if not scans:
+            wanted = f" with the sequence {listing(sequences)}" if sequences and volumes else ""
+            raise AuditError(f"No volume{wanted} in {self.path} is named like {self.pattern}.nii.gz.")
+        return scans
+
+    def drawn(self, scans: list[Scan], seed: int) -> list[Scan]:
+        """So many patients, and then so many of their volumes."""
+        for what, key in (("patients", lambda scan: scan.slots["patient"]), ("volumes", lambda scan: scan.name)):
+            count, every = getattr(self, what), sorted(set(map(key, scans)), key=lambda name: digest(seed, name))
+            if count and count > len(every):
+                raise AuditError(f"`{what}` asks for {count}, but there are {len(every)}. Lower it, or set it to null.")
+            chosen = set(every[:count])
+            scans = [scan for scan in scans if key(scan) in chosen]
+        return scans
+
+    def _matching(self, pattern: str, names: list[str]) -> dict[str, dict[str, str]]:
+        """The slots of each file whose path ends like the pattern."""
+        expression, found, first = self._compiled(pattern), {}, dict[tuple[str, ...], str]()
+        for name in names:
+            if match := expression.search(name):
+                found[name] = match.groupdict()
+                if (other := first.setdefault(tuple(found[name].values()), name)) != name:
+                    raise AuditError(f"{other} and {name} in {self.path} are the same scan by the pattern {pattern}.")
+        return found
+
+    def _compiled(self, pattern: str) -> re.Pattern[str]:
+        """Only {patient} may hold a hyphen or an underscore. In the pattern's own text, either stands for both."""
+        holds = {"patient": "[^/]+", "sequence": "|".join(map(re.escape, self.sequence_names))}
+        parts, seen = [], set()
+        for index, part in enumerate(re.split(r"\{([a-z_]+)\}", re.sub(_SUFFIX, "", pattern))):
+            if index % 2:
+                parts.append(f"(?P={part})" if part in seen else f"(?P<{part}>{holds.get(part) or '[^/_-]+'})")
+                seen.add(part)
+            else:
+                parts += ["[-_]" if mark in "-_" else "[^/]*" if mark == "*" else re.escape(mark) for mark in part]
+        return re.compile(f"(?:^|/){''.join(parts)}{_SUFFIX}", re.I)
+
+
+def _slots(pattern: str) -> set[str]:
+    return set(re.findall(r"\{([a-z_]+)\}", pattern))

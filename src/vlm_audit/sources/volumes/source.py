@@ -1,0 +1,128 @@
+"""The `volumes` format."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from itertools import groupby, product
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import pandas as pd
+from pydantic import Field, PositiveFloat, field_validator
+
+from vlm_audit.errors import AuditError, concerning, listing
+from vlm_audit.fields import Labels, OneOrMore, ProjectPath, Share
+from vlm_audit.files import digest, replacing
+from vlm_audit.sources.base import Listing
+from vlm_audit.sources.grouping import Grouping
+from vlm_audit.sources.listed import ListedSource
+from vlm_audit.sources.tables import Table
+from vlm_audit.sources.volumes.nifti import SIDE, Volume
+from vlm_audit.sources.volumes.populations import Population, Scan
+
+Plane = Literal["axial", "coronal", "sagittal"]
+METHOD = f"RAS, 1st to 99th percentile, bicubic on a square of {SIDE}"  # policies name it, so change it with the code
+
+
+class VolumesSource(ListedSource):
+    """Labels are `yes` and `no`. One volume is in memory at a time."""
+
+    format: Literal["volumes"]
+    populations: Annotated[dict[str, Population], Field(min_length=1)]
+    sequences: Labels | None = None
+    planes: Annotated[list[Plane], OneOrMore, Field(min_length=1)] = Field(default=["axial", "coronal", "sagittal"])
+    depths: Annotated[list[Share], OneOrMore, Field(min_length=1)] = Field(default=[0.4, 0.5, 0.6])
+    min_area: PositiveFloat = 25
+    smaller: Literal["negative", "drop"] = "negative"
+    images: ProjectPath = Field(default=Path("data/02_intermediate/slices"), validate_default=True)
+
+    @field_validator("populations", mode="before")
+    @classmethod
+    def _null_removes_one(cls, populations: Any) -> Any:
+        return {name: own for name, own in populations.items() if own} if isinstance(populations, dict) else populations
+
+    def folder(self) -> Path:
+        return self.images
+
+    def preprocessing(self) -> dict[str, Any]:
+        sequences = sorted(map(str.upper, self.sequences)) if self.sequences else "all"
+        return {"slices": METHOD, "planes": sorted(self.planes), "depths": sorted(self.depths), "sequences": sequences}
+
+    def unwanted(self, table: Table) -> dict[str, pd.Series]:
+        reasons = table.text("left_out")
+        return {reason: reasons == reason for reason in reasons.unique() if reason}
+
+    def read(self, options: Mapping[str, str] | None, grouping: Grouping, seed: int) -> Listing:
+        rows: list[dict[str, Any]] = []
+        problems, undrawn = [], 0
+        for name, population in self.populations.items():
+            with concerning(f"source.populations.{name}"):
+                if options and not population.mask_pattern and not population.healthy:
+                    raise AuditError("give a `mask_pattern`, or say `healthy: true` if every slice is negative.")
+                found = population.scans(self.sequences)
+                scans = population.drawn(found, seed)
+            undrawn += len(found) - len(scans)
+            known: dict[Path, list[float]] = {}  # a visit's sequences share one mask
+            for scan in sorted(scans):
+                try:
+                    areas = self._areas(scan, known) if options and not population.healthy else [0.0] * len(self._cuts)
+                    rows += self._rows(name, scan, areas)
+                except AuditError as error:
+                    problems.append(str(error))
+        if problems:
+            raise AuditError("Some volumes cannot be used:\n  " + listing(dict.fromkeys(problems), 10, "\n  "))
+        cells = pd.DataFrame(rows).fillna("").astype("str")
+        table = Table("the volumes", list(cells), cells.set_axis(range(cells.shape[1]), axis=1))
+        listed = self.listed(table, options, grouping)
+        excluded = {"the volume is not in the draw": undrawn * len(self._cuts), **listed.excluded}
+        return replace(listed, excluded=excluded, make=partial(self._make, rows))
+
+    @property
+    def _cuts(self) -> list[tuple[str, float]]:
+        return list(product(dict.fromkeys(self.planes), dict.fromkeys(self.depths)))
+
+    def _areas(self, scan: Scan, known: dict[Path, list[float]]) -> list[float] | None:
+        if scan.mask is None:
+            return None
+        mask = Volume(scan.mask)
+        Volume(scan.path).check_grid(mask)
+        if scan.mask not in known:
+            known[scan.mask] = mask.areas(self._cuts)
+        return known[scan.mask]
+
+    def _rows(self, population: str, scan: Scan, areas: list[float] | None) -> Iterator[dict[str, Any]]:
+        file = scan.path.stat()
+        version = digest(METHOD, str(scan.path.resolve()), file.st_size, file.st_mtime_ns)[:12]
+        for index, (plane, depth) in enumerate(self._cuts):
+            area = areas[index] if areas else 0
+            small = 0 < area < self.min_area and self.smaller == "drop"
+            yield {
+                **scan.slots,
+                "case_id": f"{population}/{scan.name}/{plane}_{depth:g}",
+                "image": f"{scan.name}-{version}/{plane}_{depth:g}.png",
+                "patient_id": scan.slots["patient"],
+                "population": population,
+                "volume": scan.path,
+                "plane": plane,
+                "depth": depth,
+                "label": "yes" if area >= self.min_area else "no",
+                "lesion_area": f"{area:.2f}",
+                "left_out": f"a lesion under {self.min_area:g} mm²" * small if areas else "the volume has no mask",
+            }
+
+    def _make(self, rows: list[dict[str, Any]], names: Collection[str]) -> dict[str, str]:
+        """Write the slices that are wanted and not there yet. Gives the problem with each that cannot be cut."""
+        problems: dict[str, str] = {}
+        wanted = [row for row in rows if row["image"] in names and not (self.images / row["image"]).is_file()]
+        self.images.mkdir(parents=True, exist_ok=True)
+        for path, group in groupby(wanted, lambda row: row["volume"]):
+            own = list(group)
+            try:
+                images = Volume(path).slices([(row["plane"], row["depth"]) for row in own])
+            except AuditError as error:
+                problems |= {row["image"]: str(error) for row in own}
+                continue
+            for row, image in zip(own, images, strict=True):
+                with replacing(self.images / row["image"]) as draft:
+                    image.save(draft, format="PNG")
+        return problems

@@ -1,0 +1,43 @@
+"""The `triage` pipeline: the nodes that list cases, ask a model and read its replies, between triage's own.
+
+Only the decisions are stored, so that a triage never replaces a table of the audit.
+"""
+
+from kedro.pipeline import Node, Pipeline
+
+from vlm_audit.pipelines.confidence.nodes import read_replies
+from vlm_audit.pipelines.data_prep.nodes import prepare_new_cases
+from vlm_audit.pipelines.inference.nodes import ask_models, plan_requests
+from vlm_audit.pipelines.triage.nodes import check_weights, decide_cases, open_policy
+
+
+def create_pipeline() -> Pipeline:
+    settings = [f"params:{name}" for name in ("triage", "models", "tasks", "protocol", "deferral")]
+    asking = ["triage_models", "triage_tasks", "triage_protocol"]
+    seed, hosts = "params:study.seed", "params:study.allow_hosts"
+    return Pipeline(
+        [
+            Node(open_policy, settings, ["policy", *asking, "new_scores"], name="open_policy"),
+            Node(prepare_new_cases, ["triage_tasks", seed], ["new_cases", "set_aside"], name="prepare_new_cases"),
+            Node(plan_requests, ["new_cases", *asking, seed], "new_plan", name="plan_new_requests"),
+            Node(check_weights, ["policy", "new_plan"], "new_manifest", name="check_weights"),
+            Node(
+                ask_models,
+                ["new_manifest", "new_cases", "stored_responses", *asking, seed, hosts],
+                "responses",
+                name="ask_about_new_cases",
+            ),
+            Node(
+                read_replies,
+                ["new_manifest", "responses", "new_cases", "new_scores", "triage_tasks"],
+                ["new_predictions", "new_provenance"],
+                name="read_new_replies",
+            ),
+            Node(
+                decide_cases,
+                ["policy", "new_predictions", "new_provenance", "new_cases", "set_aside"],
+                "decisions",
+                name="decide_cases",
+            ),
+        ]
+    )

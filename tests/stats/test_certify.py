@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from tests.deferral_simulation import POLICIES, READERS, policy_trial, threshold_trial
+from vlm_audit.stats.certify import Certifier, Risk, lowest_in_sample
+from vlm_audit.stats.resampling import Patients
+
+
+def certifier(score, wrong, budget=0.1, ids=None):
+    risk = Risk("error", budget, np.ones(len(wrong), bool), wrong)
+    return Certifier(score, [risk], Patients.of(np.arange(len(wrong)) if ids is None else ids))
+
+
+@pytest.mark.parametrize(("budget", "needed"), [(0.05, 59), (0.1, 29), (0.2, 14)])
+def test_a_single_test_needs_the_worked_number_of_error_free_cases(budget, needed):
+    enough, short = (certifier(np.ones(n), np.zeros(n, bool), budget) for n in (needed, needed - 1))
+    assert (enough.threshold(), np.isnan(short.threshold())) == (1, True)
+
+
+@pytest.mark.parametrize("cases", [100, 400])
+def test_one_threshold_passes_exactly_when_the_binomial_test_does(cases):
+    passed = [certifier(np.ones(cases), np.arange(cases) < errors).threshold() == 1 for errors in range(40)]
+    assert passed == (binom.cdf(range(40), cases, 0.1) <= 0.05).tolist()
+
+
+def test_a_small_clean_sample_is_not_lost_to_starts_that_could_never_pass():
+    assert certifier(np.arange(45.0), np.zeros(45, bool)).threshold() == 0
+
+
+def test_copies_of_a_patients_case_certify_nothing_more():
+    ids = np.repeat(np.arange(20), 25)
+    assert np.isnan(certifier(np.ones(500), np.zeros(500, bool), ids=ids).threshold())
+
+
+def test_it_is_the_cases_error_that_is_certified_and_not_the_patients_mean():
+    ids = np.repeat(np.arange(2000), [20] * 100 + [1] * 1900)
+    wrong = (ids < 100) & (np.arange(len(ids)) % 10 < 3)  # 15% of cases, and 1.5% for the mean patient
+    assert np.isnan(certifier(np.ones(len(ids)), wrong, ids=ids).threshold())
+
+
+def test_the_patients_needed_would_do_and_half_as_many_would_not():
+    def at(count):
+        return certifier(np.ones(count), np.arange(count) % 20 == 19)
+
+    needed = int(at(40).patients_needed())
+    assert (at(needed).threshold(), np.isnan(at(needed // 2).threshold())) == (1, True)
+    assert np.isnan(certifier(np.ones(40), np.arange(40) < 5).patients_needed())
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_an_increasing_map_and_row_order_change_no_accepted_case(seed):
+    random = np.random.default_rng(seed)
+    score, ids, order = random.normal(size=900).round(1), np.arange(900) // 3, random.permutation(900)
+    wrong = random.random(900) < 0.3 * (score < -0.5) + 0.01
+    score[::50] = np.nan
+    threshold = certifier(score, wrong, ids=ids).threshold()
+    assert certifier(np.exp(score)[order], wrong[order], ids=ids[order]).threshold() == np.exp(threshold)
+    slow = min(t for t in set(score[~np.isnan(score)]) if wrong[score >= t].mean() <= 0.1)
+    assert lowest_in_sample(score, [Risk("error", 0.1, np.ones(900, bool), wrong)]) == slow <= threshold
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_the_certified_threshold_is_over_budget_in_at_most_five_percent_of_trials(name):
+    trials = np.array([threshold_trial(READERS[name], seed) for seed in range(200)])
+    assert (trials[:, 0] > 0.1).sum() <= binom.ppf(0.99, 200, 0.05)
+
+
+def test_it_keeps_most_of_the_best_coverage_where_the_in_sample_threshold_often_fails():
+    reader = READERS["2,000 patients"]
+    _, coverage, in_sample_error, _ = np.transpose([threshold_trial(reader, seed) for seed in range(100)])
+    assert coverage.mean() >= 0.85 * reader.best_coverage(0.1)
+    assert (in_sample_error > 0.1).mean() > 0.3
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_the_policy_breaks_a_budget_in_at_most_five_percent_of_trials(name):
+    broken = [policy_trial(POLICIES[name], seed)[1] for seed in range(60)]
+    assert sum(broken) <= binom.ppf(0.99, 60, 0.05)
