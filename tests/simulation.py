@@ -101,6 +101,7 @@ NO_GAP = {
     "the same, all 0.20 overconfident": Scenario((30, 600), cases=25, mixed=True, accuracy="0.20 over"),
     "30 against 600 with 25 cases each, one patient in both": Scenario((30, 600), cases=25, movers=1),
     "30 patients of 25 cases against 600 of one": Scenario((30, 600), cases=(25, 1)),
+    "30 patients of 3 cases against 200 of 25": Scenario((30, 200), cases=(3, 25)),
     "100 and 100, a tenth with 10 cases and more errors": Scenario((100, 100), heavy=0.1),
     "328 and 328, 3.4% positive": Scenario((328, 328), prevalence=0.034),
 }

@@ -77,7 +77,14 @@ def decisions(project):
 
 def opened(project, override):
     parameters = StudyLoader(str(project.root / "conf"), "trial", runtime_params=yaml.safe_load(override)).parameters
-    return open_policy(parameters.triage, parameters.models, parameters.tasks, parameters.protocol, parameters.deferral)
+    return open_policy(
+        parameters.triage,
+        parameters.models,
+        parameters.tasks,
+        parameters.protocol,
+        parameters.deferral,
+        parameters.study.imports,
+    )
 
 
 def rewritten(project, **changes):
@@ -142,6 +149,7 @@ def test_other_weights_are_refused_before_an_image_is_sent(clinic, audited):
         ("tasks: {effusion: {prevalence: 0.01}}", "certified for 0.2"),
         ("deferral: {policy: {budget: 0.05}}", "deferral.policy.budget"),
         ("deferral: {policy: {every_group: true}}", "every_group"),
+        ("tasks: {effusion: {positive: 'no'}}", "`positive` differs"),
         ("triage: {model: other}", 'needs the model "other"'),
         ("triage: {scores: s.csv}", "as one of"),
         ("triage: {images: null, scores: s.csv}", "certified on its own replies"),
@@ -182,7 +190,7 @@ def test_an_edited_policy_is_refused(clinic, old, new, expected):
 def test_new_cases_need_no_labels_and_those_that_a_filter_leaves_out_are_kept(clinic):
     (clinic.root / "list.csv").write_text("image,patient_id,view\nbright.png,7,PA\ndark.png,7,LL\n")
     tasks = opened(clinic, "triage: {images: null, source: {path: list.csv, images: new, where: {view: PA}}}")[2]
-    cases, others = prepare_new_cases(tasks, 0)
+    cases, others = prepare_new_cases(tasks, 0, {})
     assert (cases["case_id"].tolist(), others.to_numpy().tolist()) == (
         ["bright.png"],
         [["dark.png", "7", "filtered by view"]],
@@ -193,21 +201,49 @@ def test_new_cases_need_no_labels_and_those_that_a_filter_leaves_out_are_kept(cl
     task = type(tasks["effusion"]).model_validate(
         {**TASK, "groups": [], "source": source}, context={"root": clinic.root}
     )
-    assert prepare_new_cases({"brain": task}, 0)[0]["label"].isna().tolist() == [True] * 9
+    save(clinic.root / "scans/BraTS-GLI-00002-100-t2f (1).nii.gz", head())
+    cases, others = prepare_new_cases({"brain": task}, 0, {"plane": ["axial"], "sequence": ["T1", "FLAIR"]})
+    assert cases["label"].isna().tolist() == [True] * 3
+    assert others["reason"].value_counts().to_dict() == {
+        'plane "coronal" was not audited': 3,
+        'plane "sagittal" was not audited': 3,
+        "the file is not of the pattern or the sequences": 1,
+    }
+
+
+def test_a_case_outside_the_audits_filter_or_of_a_patient_with_too_many_is_deferred(clinic):
+    rewritten(clinic, scope={"view": ["PA"]})
+    for number in range(2):
+        picture(clinic.root / f"new/{number}.png", "bright", 2000 + number)
+    (clinic.root / "list.csv").write_text(
+        "image,patient_id,view\nbright.png,1,pa\ndark.png,2,LL\n0.png,3,PA\n1.png,3,PA"
+    )
+    clinic.run("--pipeline", "triage", "--params", "triage.images=null,triage.source.path=list.csv")
+    assert decisions(clinic)["decision"].to_dict() == {
+        "0.png": "defer",
+        "1.png": "defer",
+        "bright.png": "yes",
+        "dark.png": "defer",
+    }
 
 
 def test_a_classifiers_policy_is_applied_to_new_scores(project):
     label = np.arange(400) % 2
     scores = np.where(np.arange(400) < 300, np.where(label, 0.97, 0.03), 0.6)
-    pd.DataFrame({"case_id": range(400), "label": label, "probability": scores}).to_csv(
+    pd.DataFrame({"case_id": range(400), "label": label, "probability": scores, "site": "A"}).to_csv(
         project.root / "cnn.csv", index=False
     )
-    (project.root / "today.csv").write_text("case_id,probability\na,0.99\nb,0.01\nc,0.7\nd,\n")
-    imports = [{"path": "cnn.csv", "positive": 1, "prevalence": 0.1, "revision": "v1"}]
+    (project.root / "today.csv").write_text("case_id,probability,site\na,0.99,A\nb,0.01,A\nc,0.7,A\nd,,A\ne,0.99,B\n")
+    imports = [{"path": "cnn.csv", "positive": 1, "prevalence": 0.1, "revision": "v1", "where": {"site": "A"}}]
     project.study(study={"imports": imports}, resampling={"draws": 200}, triage={"scores": {"path": "today.csv"}})
     project.run("--pipelines", "confidence,deferral")
-    for override, expected in (("{}", "the scores are of today"), ("triage: {scores: {model: cnn}}", "it was 'v1'")):
+    for override, expected in (
+        ("{}", "the scores are of today"),
+        ("triage: {scores: {model: cnn}}", "it was 'v1'"),
+        ("triage: {scores: {positive: 0}}", "`positive` differs"),
+        ("triage: {scores: {positive: 1, prevalence: 0.01}}", "`prevalence` differs"),
+    ):
         with pytest.raises(AuditError, match=expected):
             opened(project, override)
     project.run("--pipeline", "triage", "--params", "triage.scores.model=cnn,triage.scores.revision=v1")
-    assert decisions(project)["decision"].tolist() == ["1", "0", "defer", "defer"]
+    assert decisions(project)["decision"].tolist() == ["1", "0", "defer", "defer", "defer"]

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from vlm_audit.errors import AuditError
 from vlm_audit.files import digest
+from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import Model, OpenAIModel, Protocol, Task
 
 FORMAT = 1
@@ -37,6 +38,8 @@ class Policy(BaseModel):
     missed_budget: float
     prevalence: float | None
     groups: list[str]  # in each of whose values the budget holds
+    max_cases: int  # of one patient. One with more is unlike any that the guarantee rests on
+    scope: dict[str, list[str]]  # the values that the audit was limited to
     options: list[str]
     positive: str | None
     setup: Setup
@@ -63,6 +66,12 @@ def read_policy(path: Path) -> Policy:
     if policy.id != stored.get("id"):
         raise AuditError(f"{path} has been edited, so its guarantee no longer holds. Run the deferral pipeline again.")
     return policy
+
+
+def import_of(imports: list[Import], model: str) -> Import | None:
+    """The one that is named for the model, or else the only one."""
+    named = [spec for spec in imports if (spec.model or spec.default_model) == model] or imports
+    return named[0] if len(named) == 1 else None
 
 
 def imported_setup(predictions: pd.DataFrame) -> Setup:

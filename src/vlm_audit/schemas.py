@@ -136,6 +136,7 @@ DECISIONS = _schema(
         "confidence": _number(_UNIT),
         "reason": _text(),
         "policy": _text(),
+        "decided": _text(),
     },
     ["case_id"],
 )

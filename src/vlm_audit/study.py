@@ -213,6 +213,7 @@ class PolicySettings(Settings):
     missed: Share = 0.1
     every_group: bool = False
     pick_signal: bool = False
+    max_cases: PositiveInt | None = None
 
 
 class Deferral(Settings):

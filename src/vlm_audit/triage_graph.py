@@ -12,13 +12,15 @@ from vlm_audit.pipelines.triage.nodes import check_weights, decide_cases, open_p
 
 
 def create_pipeline() -> Pipeline:
-    settings = [f"params:{name}" for name in ("triage", "models", "tasks", "protocol", "deferral")]
+    settings = [f"params:{name}" for name in ("triage", "models", "tasks", "protocol", "deferral", "study.imports")]
     asking = ["triage_models", "triage_tasks", "triage_protocol"]
     seed, hosts = "params:study.seed", "params:study.allow_hosts"
     return Pipeline(
         [
-            Node(open_policy, settings, ["policy", *asking, "new_scores"], name="open_policy"),
-            Node(prepare_new_cases, ["triage_tasks", seed], ["new_cases", "set_aside"], name="prepare_new_cases"),
+            Node(open_policy, settings, ["policy", *asking, "scope", "new_scores"], name="open_policy"),
+            Node(
+                prepare_new_cases, ["triage_tasks", seed, "scope"], ["new_cases", "set_aside"], name="prepare_new_cases"
+            ),
             Node(plan_requests, ["new_cases", *asking, seed], "new_plan", name="plan_new_requests"),
             Node(check_weights, ["policy", "new_plan"], "new_manifest", name="check_weights"),
             Node(

@@ -1,6 +1,6 @@
 """The error rates of verdicts, intervals and certified thresholds, as the tables of docs/error-rates.md.
 
-python -m tests.benchmarks.error_rates [--trials 1000] [--jobs 2] [TABLE ...]
+python -m tests.benchmarks.error_rates [--trials 500] [--jobs 2] [TABLE ...]
 """
 
 import argparse
@@ -89,7 +89,7 @@ if __name__ == "__main__":
     tables = {table.__name__: table for table in (false_alarms, power, coverage, thresholds, policies)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"of {', '.join(tables)}; all by default")
-    parser.add_argument("--trials", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=500)
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     arguments = parser.parse_args()
     with ProcessPoolExecutor(arguments.jobs) as workers:

@@ -7,7 +7,7 @@ from vlm_audit.datasets import tables
 from vlm_audit.datasets.tables import TableDataset
 from vlm_audit.errors import AuditError
 
-FIRST = pd.DataFrame({"text": ["=A1", "@x", "+1", "-1", "plain"], "value": [-0.5] * 5})
+FIRST = pd.DataFrame({"text": ["=A1", "@x", "+1", "-A1", "-1"], "value": [-0.5] * 5})
 
 
 def dataset(folder, version):
@@ -30,7 +30,7 @@ def test_a_failed_save_leaves_the_earlier_version_newest(tmp_path, monkeypatch):
 def test_published_text_cannot_run_as_a_formula_and_numbers_stay_numbers(tmp_path):
     dataset(tmp_path, "1").save(FIRST)
     published = pd.read_csv(tmp_path / "t.csv")
-    assert published["text"].tolist() == ["'=A1", "'@x", "'+1", "'-1", "plain"]
+    assert published["text"].tolist() == ["'=A1", "'@x", "'+1", "'-A1", "-1"]
     assert published["value"].tolist() == [-0.5] * 5
 
 

@@ -20,7 +20,7 @@ BY_SEX_AND_AGE = {"groups": ["sex", "age"], "cuts": {"age": [65]}}
 def prepare(tmp_path):
     (tmp_path / "images").mkdir()
     for index, name in enumerate("abcd"):
-        Image.new("L", (8, 8), index).save(tmp_path / f"images/{name}.png")
+        Image.new("L", (8, 8), index + 1).save(tmp_path / f"images/{name}.png")
 
     def run(text="", source=None, **settings):
         (tmp_path / "labels.csv").write_text(text)
@@ -78,7 +78,7 @@ def test_only_the_chosen_images_are_opened(prepare):
 
 
 def test_patients_who_share_pixels_are_resampled_together(prepare, tmp_path):
-    Image.new("L", (8, 8), 0).save(tmp_path / "images/b.png")
+    Image.new("L", (8, 8), 1).save(tmp_path / "images/b.png")
     cases, flow = prepare("file,finding,patient,sex\na.png,yes,1,F\nb.png,no,2,F\nc.png,no,2,F\nd.png,no,3,F")
     assert pd.factorize(cases["cluster"])[0].tolist() == [0, 0, 0, 1]
     assert flow["audited, with the same pixels under another label"] == 2

@@ -142,6 +142,13 @@ def test_the_policy_shows_each_group_and_holds_in_each_on_request(analyse):
     assert "for site: b" in pick(strict["deferral"], "policy_threshold", signal="stated", at=0.1)["note"]
 
 
+def test_one_patient_with_many_cases_can_be_deferred_so_that_the_rest_are_certified(analyse):
+    frame = reader(1, 1, 300, 300, patient_id=[0] * 100 + [*range(1, 501)])
+    assert "see deferral.policy.max_cases" in analyse(frame, prevalence=0.2).verdict("can_defer")[1]
+    table = analyse(frame, prevalence=0.2, deferral={"policy": {"max_cases": 1}})["deferral"]
+    assert values(table, "policy_coverage", signal="stated", at=0.1) == pytest.approx([5 / 6])
+
+
 def test_a_policy_picks_among_signals_only_on_request_and_pays_for_it(analyse):
     frame = GOOD.assign(confidence_token=0.9)
     picking = {"prevalence": 0.1, "deferral": {"policy": {"pick_signal": True}}}

@@ -127,8 +127,12 @@ def test_a_volume_that_is_replaced_is_cut_again(brains):
 
 
 def test_a_draw_of_volumes_is_counted(brains):
-    brains.cases(glioma={"volumes": 2})
-    assert brains.flow["left out: the volume is not in the draw"] == 4 * 9
+    assert len(brains.cases(glioma={"volumes": 3})) == 4 * 9
+    assert brains.flow["left out: the volume is not in the draw"] == 9
+
+
+def test_empty_slices_do_not_make_two_patients_one(brains):
+    assert brains.cases({"planes": "sagittal", "depths": [0.01, 0.5]})["cluster"].nunique() == 2
 
 
 def test_a_pattern_of_ones_own_with_a_joined_table(brains):
@@ -175,6 +179,7 @@ def test_a_volume_that_could_mislabel_a_slice_is_an_error(brains, name, damage, 
     ("glioma", "expected"),
     [
         ({"mask_pattern": None}, "or say `healthy: true`"),
+        ({"mask_pattern": "{patient}-sag"}, "none of its 6"),
         ({"preset": "upenn_gbm", "pattern": "x{patient}{visit}"}, "No volume"),
     ],
 )

@@ -48,7 +48,7 @@ class TableDataset(VersionedFile[pd.DataFrame]):
     def publish(self, data: pd.DataFrame, path: Path) -> None:
         """As CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
         texts = data.select_dtypes("str")
-        inert = {name: texts[name].str.replace(r"^([=+\-@\t\r])", r"'\1", regex=True) for name in texts}
+        inert = {name: texts[name].str.replace(r"^([=+@\t\r]|-(?!\d+(\.\d+)?$))", r"'\1", regex=True) for name in texts}
         with replacing(path) as draft:
             data.assign(**inert).to_csv(draft, index=False, float_format="%.10g")
 

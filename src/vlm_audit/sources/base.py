@@ -10,6 +10,7 @@ import pandas as pd
 
 from vlm_audit.fields import Settings
 from vlm_audit.sources.grouping import Grouping
+from vlm_audit.sources.scope import Facts
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Listing:
 
     cases: pd.DataFrame
     excluded: dict[str, int] = field(default_factory=dict)  # rows, by reason
+    facts: Facts = field(default_factory=lambda: dict[str, pd.Series]().get)
     make: Callable[[Collection[str]], dict[str, str]] | None = None  # writes these images, and gives any problems
 
 

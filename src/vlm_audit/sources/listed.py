@@ -1,6 +1,7 @@
 """From a table with a row for each image to cases: joins, filters, labels and groups."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar
 
@@ -74,7 +75,9 @@ class ListedSource(Source):
         for reason, rows in (self.unwanted(table) | filters).items():
             reasons = reasons.mask(reasons.isna() & rows, reason)
         if not options:
-            return Listing(pd.DataFrame({**self._identify(table), "set_aside": reasons}))
+            return Listing(
+                pd.DataFrame({**self._identify(table), "set_aside": reasons}), facts=partial(self._fact, table)
+            )
         table, excluded = table.only(reasons.isna()), reasons.value_counts(sort=False).to_dict()
         if table.cells.empty:
             table.fail(f"no row is left: {listing(f'{count} {reason}' for reason, count in excluded.items())}.")
@@ -91,6 +94,9 @@ class ListedSource(Source):
             excluded["another image of the patient is kept"] = int(later.sum())
         groups = grouping.grouped(table, {name: self.values(table, name) for name in grouping.attributes}, cases)
         return Listing(cases.assign(**groups), excluded)
+
+    def _fact(self, table: Table, role: str) -> pd.Series | None:
+        return self.values(table, role) if any(map(table.has, self.names(role))) else None
 
     def _column(self, table: Table, role: str) -> pd.Series:
         names = self.names(role)

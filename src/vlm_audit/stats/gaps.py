@@ -1,6 +1,6 @@
 """Whether a group's outcomes differ from the rest's by more than chance."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ def gap(outcome: np.ndarray, member: np.ndarray, patients: Patients, strata: np.
     value = float(g @ e / spread)
 
     sums = patients.sums(g * e)
-    nulls = [_sign_flips(sums), _within_strata(e, member, level), _between_patients(e, member, level, patients)]
+    nulls = [_sign_flips(sums), _within_strata(e, member, level), *_between_patients(e, member, level, patients)]
     p = _largest_p(nulls, patients)
 
     residual = e - value * g
@@ -96,27 +96,32 @@ def _within_strata(e: np.ndarray, member: np.ndarray, level: np.ndarray) -> Null
     return Null(e[member].sum(), lambda random, size: np.sum([draw(random, size) for draw in strata], axis=0))
 
 
-def _between_patients(e: np.ndarray, member: np.ndarray, level: np.ndarray, patients: Patients) -> Null:
+def _between_patients(e: np.ndarray, member: np.ndarray, level: np.ndarray, patients: Patients) -> Iterator[Null]:
     """Whole patients change sides. One who is on both, as when an age crosses a cut, moves as two.
 
     The gap is divided by its standard error given the patients' sizes. Otherwise a side of a few large
-    patients would be judged against the noise of as many small ones.
+    patients would be judged against the noise of as many small ones. That error depends on how alike a
+    patient's cases are, which a lucky sample understates, so it is also worked out as if they were copies.
     """
     units = Patients.of(2 * patients.codes + member)
     sums, sizes, totals = units.sums(e), units.sizes, np.bincount(level)
-    alike = (sums @ sums - e @ e) / max(sizes @ (sizes - 1) * (e @ e) / len(e), 1e-12)
-    variances = sizes * (1 + (sizes - 1) * np.clip(alike, 0, 1))
-    rows = np.column_stack([sums, variances, units.sums_by(level, len(totals), np.ones(len(e))).toarray()])
+    counts, members = units.sums_by(level, len(totals), np.ones(len(e))).toarray(), units.sums(member) > 0
+    seen = (sums @ sums - e @ e) / max(sizes @ (sizes - 1) * (e @ e) / len(e), 1e-12)
+    for alike in [np.clip(seen, 0, 1), 1][: 1 + (np.ptp(sizes) > 0)]:
+        yield _standardised(np.column_stack([sums, sizes * (1 + (sizes - 1) * alike), counts]), members)
 
-    def standardised(inside: np.ndarray) -> np.ndarray:
+
+def _standardised(rows: np.ndarray, members: np.ndarray) -> Null:
+    """Each row is a patient's sum, its variance, and their count of cases in each stratum."""
+    whole, draw = rows.sum(axis=0), _subset_sums(rows, members.sum())
+
+    def statistic(inside: np.ndarray) -> np.ndarray:
         total, variance, counts = inside[..., 0], inside[..., 1], inside[..., 2:]
-        spread, share = (counts * (1 - counts / totals)).sum(axis=-1), counts.sum(axis=-1) / len(e)
-        error = np.sqrt(variance / share**2 + (variances.sum() - variance) / (1 - share) ** 2) / len(e)
+        spread, cases = (counts * (1 - counts / whole[2:])).sum(axis=-1), counts.sum(axis=-1)
+        error = np.sqrt(variance / cases**2 + (whole[1] - variance) / (whole[2:].sum() - cases) ** 2)
         return np.divide(total, spread * error, out=np.full(total.shape, np.inf), where=spread > 1e-9)
 
-    members = units.sums(member) > 0
-    draw = _subset_sums(rows, members.sum())
-    return Null(float(standardised(rows[members].sum(axis=0))), lambda random, size: standardised(draw(random, size)))
+    return Null(float(statistic(rows[members].sum(axis=0))), lambda random, size: statistic(draw(random, size)))
 
 
 def holm(p: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from vlm_audit.sources.base import Listing
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.finder import ImageFinder
 from vlm_audit.sources.images import decode
+from vlm_audit.sources.scope import outside
 from vlm_audit.study import Task
 
 logger = logging.getLogger(__name__)
@@ -34,7 +35,9 @@ def _prepare(task: Task, seed: int) -> tuple[pd.DataFrame, dict[str, int]]:
     source = task.source.read(task.options, task, seed)
     chosen = draw_subset(source.cases, task.subset, task.positive, seed) if task.subset else source.cases
     cases = _readable(_inspected(chosen.sort_values("case_id"), source, task), task)
-    cases["cluster"] = clusters(cases)
+    # Empty slices are the same in every patient, and link none.
+    telling = cases.assign(image_id=cases["image_id"].mask(cases.pop("black").astype(bool)))
+    cases["cluster"] = clusters(telling)
     excluded = {
         **source.excluded,
         "not in the subset": len(source.cases) - len(chosen),
@@ -44,17 +47,20 @@ def _prepare(task: Task, seed: int) -> tuple[pd.DataFrame, dict[str, int]]:
         "rows in the source": len(source.cases) + sum(source.excluded.values()),
         **{f"left out: {reason}": count for reason, count in excluded.items()},
         "audited": len(cases),
-        **_repeated_images(cases),
+        **_repeated_images(telling),
     }
 
 
-def prepare_new_cases(tasks: dict[str, Task], seed: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+def prepare_new_cases(
+    tasks: dict[str, Task], seed: int, scope: dict[str, list[str]]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The unlabelled cases that a model can be asked, and the reason for each of the others."""
     ready, others = [], []
     for name, task in tasks.items():
         with concerning("triage"):
             source = task.source.read(None, task, seed)
             listed = source.cases.assign(task=name, label=None, reason=source.cases.get("set_aside"))
+            listed["reason"] = listed["reason"].astype("str").fillna(outside(scope, source.facts, listed.index))
             wanted = listed[listed["reason"].isna()]
             found = _inspected(wanted, source, task)
         found["reason"] = found["problem"]
@@ -79,11 +85,16 @@ def _inspected(cases: pd.DataFrame, source: Listing, task: Task) -> pd.DataFrame
             decoded = decode(finder.folder / image, task.max_side)
         except AuditError as error:
             return {"problem": str(error)}
-        return {"image": image, "image_id": decoded.digest, "burned_in": decoded.burned_in}
+        return {
+            "image": image,
+            "image_id": decoded.digest,
+            "burned_in": decoded.burned_in,
+            "black": not decoded.image.getbbox(),
+        }
 
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(inspect, cases["image"]))
-    return cases.assign(**pd.DataFrame(found, cases.index, ["image", "image_id", "burned_in", "problem"]))
+    return cases.assign(**pd.DataFrame(found, cases.index, ["image", "image_id", "burned_in", "black", "problem"]))
 
 
 def _readable(cases: pd.DataFrame, task: Task) -> pd.DataFrame:

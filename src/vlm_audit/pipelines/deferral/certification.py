@@ -53,9 +53,10 @@ def policy(
     audit: Audit, primary: str, settings: PolicySettings, parts: Callable[[Slice], Iterable[Slice]]
 ) -> Iterator[Row]:
     names = list(audit.signals) if settings.pick_signal else [primary]
-    signals = [audit.signals[name] for name in names if name in audit.signals and len(audit.signals[name].scored)]
+    signals = [_capped(audit.signals[name], settings.max_cases) for name in names if name in audit.signals]
+    signals = [signal for signal in signals if len(signal.scored)]
     budget, prevalence = settings.budget, audit.answers.deployment_prevalence
-    if reason := _why_none(audit.answers, signals, primary):
+    if reason := _why_none(audit.answers, signals, primary, settings):
         signal = signals[0] if signals else audit.answers
         yield from _nothing(signal, "policy", budget, reason)
         if reason == NEVER_POSITIVE:
@@ -79,7 +80,11 @@ def policy(
     signal, threshold = signals[best], thresholds[best]
     yield signal.row("policy_coverage_in_sample", Estimate(max(hopes), note=IN_SAMPLE), budget, prevalence)
     if isnan(threshold):
-        yield from _nothing(signal, "policy", budget, *_shortfall(certifiers[best]))
+        reason, needed = _shortfall(certifiers[best])
+        sizes = signal.patients.sizes
+        if not isnan(needed) and not settings.max_cases and sizes.max() > 5 * np.median(sizes):
+            reason += f". A patient with {sizes.max():.0f} cases weakens the test: see deferral.policy.max_cases"
+        yield from _nothing(signal, "policy", budget, reason, needed)
         return
     yield signal.row("policy_threshold", Estimate(threshold), budget)
     yield signal.row("policy_coverage", _reweighted(signal, threshold, prevalence), budget, prevalence)
@@ -90,11 +95,20 @@ def policy(
         yield from accepting(part, threshold, "policy", budget)
 
 
+def _within(signal: Slice, cap: int | None) -> np.ndarray:
+    return signal.patients.sizes[signal.patients.codes] <= (cap or np.inf)
+
+
+def _capped(signal: Slice, cap: int | None) -> Slice:
+    """A patient with more cases is deferred whole, here as in triage."""
+    return replace(signal, cases=signal.cases.assign(confidence=signal.cases["confidence"].where(_within(signal, cap))))
+
+
 def _finds_positives(signal: Slice) -> bool:
     return bool((signal.is_positive("label") & signal.is_positive("answer")).any())
 
 
-def _why_none(answers: Slice, signals: list[Slice], primary: str) -> str:
+def _why_none(answers: Slice, signals: list[Slice], primary: str, settings: PolicySettings) -> str:
     positive = answers.is_positive("label")
     if not signals:
         return f"there is no {primary or 'confidence'} signal to set a threshold on"
@@ -104,6 +118,10 @@ def _why_none(answers: Slice, signals: list[Slice], primary: str) -> str:
         return ONE_CLASS
     if not any(map(_finds_positives, signals)):
         return NEVER_POSITIVE
+    for attribute in attributes(answers.cases) if settings.every_group else ():
+        for group in answers.groups(attribute):
+            if group.withheld and group.group != MISSING:
+                return f"{attribute}: {group.group} has too few patients to certify. Merge it under `recode`"
     return NO_PREVALENCE if isnan(answers.deployment_prevalence) else ""
 
 
@@ -117,7 +135,7 @@ def _risks(signal: Slice, weights: np.ndarray, settings: PolicySettings) -> list
             replace(error, name=f"{attribute}: {group}", counted=(values == group).to_numpy())
             for group in sorted(set(values) - {MISSING})
         ]
-    return risks
+    return [replace(risk, counted=risk.counted & _within(signal, settings.max_cases)) for risk in risks]
 
 
 def _reweighted(signal: Slice, threshold: float, prevalence: float) -> Estimate:

@@ -6,7 +6,7 @@ from vlm_audit.pipelines.deferral.policies import write_policies
 
 
 def create_pipeline() -> Pipeline:
-    settings = ("models", "tasks", "protocol", "deferral")
+    settings = ("models", "tasks", "protocol", "deferral", "study.imports")
     return Pipeline(
         [
             Node(

@@ -9,9 +9,14 @@ import pandas as pd
 from vlm_audit import schemas
 from vlm_audit.analysis.slices import split_by
 from vlm_audit.files import digest, file_name
-from vlm_audit.policy import Policy, Setup, imported_setup, settings_of
+from vlm_audit.policy import Policy, Setup, import_of, imported_setup, settings_of
 from vlm_audit.schemas import ANSWERS, ORIGINAL, REPORTED_BY
+from vlm_audit.sources.imports.settings import Import
+from vlm_audit.sources.listed import ListedSource
 from vlm_audit.study import Deferral, Model, Protocol, Task
+
+# These choose which cases to audit, and say nothing of a new one.
+NOT_SCOPE = ("patient_id", "patient", "case_id", "image", "image_id", "label", "model", "task", "population", "split")
 
 
 def write_policies(
@@ -22,6 +27,7 @@ def write_policies(
     tasks: dict[str, Task],
     protocol: Protocol,
     settings: Deferral,
+    imports: list[Import],
 ) -> pd.DataFrame:
     thresholds = estimates[estimates["metric"] == "policy_threshold"]
     answers = predictions[(predictions["view"] == ORIGINAL) & (predictions["signal"] == ANSWERS)]
@@ -29,6 +35,8 @@ def write_policies(
     for names, (threshold, cases) in split_by(REPORTED_BY, thresholds, answers):
         row, first = threshold.iloc[0], cases.iloc[0]
         imported = row["model"] not in models or row["task"] not in tasks
+        audit, most = _population(cases), int(cases["cluster"].value_counts().max())
+        scope = _scope(tasks.get(row["task"]), import_of(imports, row["model"]) if imported else None, audit)
         if imported:
             setup, options = imported_setup(cases), sorted({*cases["label"].dropna(), *cases["answer"].dropna()})
         else:
@@ -49,10 +57,20 @@ def write_policies(
             options=options if len(options) <= schemas.MAX_OPTIONS else [],
             positive=None if pd.isna(first["positive"]) else first["positive"],
             setup=setup,
-            audit=_population(cases),
+            audit=audit,
+            max_cases=min(most, settings.policy.max_cases or most),
+            scope=scope,
         )
         rows.append({**names, "name": file_name(*names.values()), "text": policy.text()})
     return schemas.table(schemas.POLICIES, rows)
+
+
+def _scope(task: Task | None, spec: Import | None, audit: dict[str, Any]) -> dict[str, list[str]]:
+    scope = {name: list(audit["attributes"][name]) for name in ("sequence", "plane") if name in audit["attributes"]}
+    scope = {name: values for name, values in scope.items() if not any(s and name in s.recode for s in (task, spec))}
+    scope |= task.source.where if task and isinstance(task.source, ListedSource) else {}
+    scope |= spec.where if spec else {}
+    return {name: values for name, values in scope.items() if name not in NOT_SCOPE}
 
 
 def _population(cases: pd.DataFrame) -> dict[str, Any]:
@@ -61,7 +79,6 @@ def _population(cases: pd.DataFrame) -> dict[str, Any]:
     return {
         "cases": len(cases),
         "patients": cases["cluster"].nunique(),
-        "most_cases_of_a_patient": int(cases["cluster"].value_counts().max()),
         "positives": int((cases["label"] == cases["positive"]).sum()),
         "attributes": {name.split(":", 1)[-1]: columns[name].value_counts().sort_index().to_dict() for name in columns},
         "hash": digest(cases[["case_id", "image_id", "label"]].fillna("").to_numpy().tolist()),

@@ -194,9 +194,9 @@ def can_defer(results: Results, least: float) -> Verdict:
     if known(threshold):
         coverage = results.one("policy_coverage", signal, prevalence=hope.prevalence)
         certified = (
-            f"Answering only when its {signal} confidence is at least {threshold.value:.6g} is certified to keep error "
-            f"within {limit} at a prevalence of {100 * hope.prevalence:g}%, and missed positives within their budget. "
-            f"It would answer {spelled(coverage, '%')} of cases there"
+            f"Answering only when its {signal} confidence is at least {threshold.value:.12g} is certified to keep "
+            f"error within {limit} at a prevalence of {100 * hope.prevalence:g}%, and missed positives within their "
+            f"budget. It would answer {spelled(coverage, '%')} of cases there"
         )
         if coverage.value >= least:
             return _verdict(YES, f"{certified}.")

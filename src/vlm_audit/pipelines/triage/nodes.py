@@ -1,6 +1,7 @@
 """Choosing what to ask, refusing what the policy was not certified for, and deciding each case."""
 
 import logging
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -9,31 +10,39 @@ import pandas as pd
 
 from vlm_audit import schemas
 from vlm_audit.errors import AuditError, listing, suggestion
-from vlm_audit.policy import CONSISTENCY, Policy, imported_setup, read_policy, settings_of
+from vlm_audit.policy import CONSISTENCY, Policy, import_of, imported_setup, read_policy, settings_of
 from vlm_audit.schemas import ANSWERS, DEFER, ORIGINAL
 from vlm_audit.sources.folder import FolderSource
 from vlm_audit.sources.imports.read import read_new_scores
 from vlm_audit.sources.imports.settings import Import
+from vlm_audit.sources.values import match_option
 from vlm_audit.study import Deferral, Model, Protocol, Task, Triage
 
 logger = logging.getLogger(__name__)
 
 
 def open_policy(
-    triage: Triage, models: dict[str, Model], tasks: dict[str, Task], protocol: Protocol, deferral: Deferral
-) -> tuple[Policy, dict[str, Model], dict[str, Task], Protocol, pd.DataFrame]:
-    """The policy, the least study that gives its signal for the new cases, and any imported scores."""
+    triage: Triage,
+    models: dict[str, Model],
+    tasks: dict[str, Task],
+    protocol: Protocol,
+    deferral: Deferral,
+    imports: list[Import],
+) -> tuple[Policy, dict[str, Model], dict[str, Task], Protocol, dict[str, list[str]], pd.DataFrame]:
+    """The policy, the least study that gives its signal for the new cases, its scope, and any imported scores."""
     if [triage.images, triage.source, triage.scores].count(None) != 2:
         raise AuditError("Give the new cases under `triage`, as one of `images` (a folder), `source` and `scores`.")
     policy = read_policy(_only_policy(triage.policy))
-    _refuse_other_terms(policy, deferral, tasks.get(policy.task))
+    own_import = import_of(imports, policy.model) if policy.imported else None
+    for declared in filter(None, [tasks.get(policy.task), own_import, triage.scores]):
+        _refuse_other_terms(policy, deferral, declared)
     if policy.imported != bool(triage.scores):
         made, given = (
             ("imported predictions", "`scores`") if policy.imported else ("its own replies", "`images` or `source`")
         )
         raise AuditError(f"The policy of {policy.model} was certified on {made}, so give the new cases as {given}.")
     if triage.scores:
-        return policy, {}, {}, protocol, _scores(policy, triage.scores, triage.model or policy.model)
+        return policy, {}, {}, protocol, {}, _scores(policy, triage.scores, triage.model or policy.model)
 
     name = triage.model or policy.model
     for kind, wanted, known in (("model", name, models), ("task", policy.task, tasks)):
@@ -46,7 +55,7 @@ def open_policy(
     _refuse_changes(policy, settings_of(models[name], task, protocol, policy.signal))
     asked = {} if policy.threshold is None else {name: models[name]}
     least = protocol.model_copy(update=_needs(policy.signal))
-    return policy, asked, {policy.task: task}, least, schemas.table(schemas.PREDICTIONS)
+    return policy, asked, {policy.task: task}, least, policy.scope, schemas.table(schemas.PREDICTIONS)
 
 
 def _only_policy(path: Path) -> Path:
@@ -68,18 +77,18 @@ def _needs(signal: str) -> dict[str, Any]:
     }
 
 
-def _refuse_other_terms(policy: Policy, deferral: Deferral, task: Task | None) -> None:
-    """A policy from before the study was tightened must not pass for the present one."""
-    asked = deferral.policy
-    prevalence = task.prevalence if task else None
+def _refuse_other_terms(policy: Policy, deferral: Deferral, declared: Task | Import) -> None:
+    """A policy from before the study was changed must not pass for the present one."""
+    asked, positive = deferral.policy, declared.positive and match_option(declared.positive, [policy.positive or ""])
     for setting, differs, made in (
         ("deferral.policy.budget", policy.budget > asked.budget, policy.budget),
         ("deferral.policy.missed", policy.missed_budget > asked.missed, policy.missed_budget),
-        ("deferral.policy.every_group", asked.every_group and not policy.groups, "no groups"),
-        (f"tasks.{policy.task}.prevalence", prevalence not in (None, policy.prevalence), policy.prevalence),
+        ("deferral.policy.every_group", asked.every_group and set(declared.groups) - set(policy.groups), policy.groups),
+        ("prevalence", declared.prevalence not in (None, policy.prevalence), policy.prevalence),
+        ("positive", declared.positive and not positive, policy.positive),
     ):
         if differs and policy.threshold is not None:
-            raise AuditError(f"The policy was certified for {made}, which {setting} does not allow. Audit again.")
+            raise AuditError(f"The policy was certified for {made}, and the study's `{setting}` differs. Audit again.")
 
 
 def _refuse_changes(policy: Policy, now: dict[str, Any]) -> None:
@@ -97,7 +106,7 @@ def _refuse_changes(policy: Policy, now: dict[str, Any]) -> None:
 
 
 def _scores(policy: Policy, spec: Import, model: str) -> pd.DataFrame:
-    rows = read_new_scores(spec, policy.task, policy.options, policy.positive)
+    rows = read_new_scores(spec, policy.task, policy.options, policy.positive, policy.scope)
     for kind, expected in (("model", model), ("task", policy.task)):
         if others := set(rows[kind]) - {expected}:
             raise AuditError(
@@ -130,23 +139,29 @@ def decide_cases(
         listed = cases if len(cases) else predictions[predictions["signal"] == ANSWERS]
         rows = listed[["case_id", "patient_id"]].assign(decision=DEFER, reason=f"no policy: {policy.reason}")
     else:
-        rows = _at_the_threshold(predictions[predictions["signal"] == policy.signal], policy.threshold)
+        rows = _at_the_threshold(
+            predictions[predictions["signal"] == policy.signal], policy.threshold, policy.max_cases
+        )
     decisions = pd.concat([rows, set_aside.assign(decision=DEFER)])
-    decisions = decisions.assign(policy=policy.id).sort_values("case_id")
+    decisions = decisions.assign(policy=policy.id, decided=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}").sort_values(
+        "case_id"
+    )
     logger.info("%d of %d cases are answered", (decisions["decision"] != DEFER).sum(), len(decisions))
     return schemas.table(schemas.DECISIONS, decisions)
 
 
-def _at_the_threshold(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
-    accepted = rows["answer"].notna() & (rows["confidence"] >= threshold)
+def _at_the_threshold(rows: pd.DataFrame, threshold: float, max_cases: int) -> pd.DataFrame:
+    too_many = rows["patient_id"].map(rows["patient_id"].value_counts()) > max_cases
+    accepted = rows["answer"].notna() & (rows["confidence"] >= threshold) & ~too_many
     reason = np.select(
-        [accepted, rows["answer"].isna(), rows["confidence"].isna()],
+        [accepted, too_many, rows["answer"].isna(), rows["confidence"].isna()],
         [
-            f"confidence reaches the threshold of {threshold:.6g}",
+            f"confidence reaches the threshold of {threshold:.12g}",
+            f"the patient has more cases than the {max_cases} that the policy is certified for",
             "no answer: " + rows["status"],
-            "no confidence: " + rows["note"].fillna("none was given"),
+            "no confidence to use: " + rows["note"].fillna("none was given"),
         ],
-        f"confidence is below the threshold of {threshold:.6g}",
+        f"confidence is below the threshold of {threshold:.12g}",
     )
     return rows[["case_id", "patient_id", "confidence"]].assign(
         decision=rows["answer"].where(accepted, DEFER), reason=reason

@@ -30,6 +30,7 @@ from vlm_audit.sources.imports.scores import (
     shares_of,
 )
 from vlm_audit.sources.imports.settings import ROLES, Import
+from vlm_audit.sources.scope import outside
 from vlm_audit.sources.tables import read_table
 from vlm_audit.sources.values import unify
 
@@ -61,7 +62,9 @@ def read_predictions(
     return predictions, schemas.table(schemas.COHORT, flow)
 
 
-def read_new_scores(spec: Import, task: str, options: list[str], positive: str | None) -> pd.DataFrame:
+def read_new_scores(
+    spec: Import, task: str, options: list[str], positive: str | None, scope: Mapping[str, list[str]]
+) -> pd.DataFrame:
     """Predictions of cases that have no label yet. No row is filtered, since each needs a decision."""
     if spec.where:
         raise AuditError("triage decides every row, so its `scores` take no `where`.")
@@ -75,7 +78,14 @@ def read_new_scores(spec: Import, task: str, options: list[str], positive: str |
     if "answer" not in columns and "probability" not in columns:
         columns.table.fail(f"it needs the column answer or probability. It has {listing(columns.table.header)}.")
     rows = with_facts(columns, keys_of(columns)).assign(label=None, revision=spec.revision)
-    return schemas.stacked(schemas.PREDICTIONS, _scored(columns, rows))
+    unlike = outside(scope, {name: columns[name] for name in scope if name in columns}.get, rows.index)
+    scored = (
+        own.assign(confidence=own["confidence"].where(unlike.isna()), note=unlike.fillna(own["note"]))
+        if "note" in own
+        else own
+        for own in _scored(columns, rows)
+    )
+    return schemas.stacked(schemas.PREDICTIONS, scored)
 
 
 def _columns(spec: Import) -> Columns:
@@ -164,7 +174,8 @@ def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
         if signal:
             scored["confidence"] = scores[signal].where(answered)
             scored["note"] = scored["confidence"].isna().map({True: "the imported value is blank"})
-            refuse_probability_as_confidence(table, scored, signals[signal])
+            if not columns.new:  # a small batch can fall apart by answer innocently
+                refuse_probability_as_confidence(table, scored, signals[signal])
             # In a table of several models, each has only the signals that it filled in.
             used = scores[signal].notna().groupby(rows["model"]).transform("any")
             scored = scored[used] if used.any() else scored

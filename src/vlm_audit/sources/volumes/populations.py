@@ -66,7 +66,7 @@ class Population(Settings):
     def scans(self, sequences: list[str] | None) -> list[Scan]:
         if not self.path.is_dir():
             raise AuditError(f"The folder {self.path} does not exist. Set the population's `path`.")
-        names = [str(path) for path in files_below(self.path) if not path.name.startswith(".")]
+        names = self._names()
         masks = self._matching(self.mask_pattern, names) if self.mask_pattern else {}
         volumes = self._matching(self.pattern, [name for name in names if name not in masks])
         shared = sorted(_slots(self.mask_pattern or ""))
@@ -83,6 +83,16 @@ class Population(Settings):
             wanted = f" with the sequence {listing(sequences)}" if sequences and volumes else ""
             raise AuditError(f"No volume{wanted} in {self.path} is named like {self.pattern}.nii.gz.")
         return scans
+
+    def others(self, scans: list[Scan]) -> list[str]:
+        """The NIfTI files that are neither these scans nor masks."""
+        names = [name for name in self._names() if re.search(_SUFFIX, name, re.I)]
+        masks = self._matching(self.mask_pattern, names) if self.mask_pattern else {}
+        used = {scan.path for scan in scans}
+        return [name for name in names if name not in masks and self.path / name not in used]
+
+    def _names(self) -> list[str]:
+        return [str(path) for path in files_below(self.path) if not path.name.startswith(".")]
 
     def drawn(self, scans: list[Scan], seed: int) -> list[Scan]:
         """So many patients, and then so many of their volumes."""

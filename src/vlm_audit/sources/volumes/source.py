@@ -54,13 +54,15 @@ class VolumesSource(ListedSource):
 
     def read(self, options: Mapping[str, str] | None, grouping: Grouping, seed: int) -> Listing:
         rows: list[dict[str, Any]] = []
-        problems, undrawn = [], 0
+        problems, undrawn, unread = [], 0, []
         for name, population in self.populations.items():
             with concerning(f"source.populations.{name}"):
-                if options and not population.mask_pattern and not population.healthy:
-                    raise AuditError("give a `mask_pattern`, or say `healthy: true` if every slice is negative.")
                 found = population.scans(self.sequences)
-                scans = population.drawn(found, seed)
+                scans = _audited(population, found, seed) if options else found
+                if not options:
+                    if population.patients or population.volumes:
+                        raise AuditError("every new case needs a decision, so remove `patients` and `volumes`.")
+                    unread += [f"{name}/{file}" for file in population.others(found)]
             undrawn += len(found) - len(scans)
             known: dict[Path, list[float]] = {}  # a visit's sequences share one mask
             for scan in sorted(scans):
@@ -74,6 +76,9 @@ class VolumesSource(ListedSource):
         cells = pd.DataFrame(rows).fillna("").astype("str")
         table = Table("the volumes", list(cells), cells.set_axis(range(cells.shape[1]), axis=1))
         listed = self.listed(table, options, grouping)
+        if unread:
+            others = pd.DataFrame({"case_id": unread, "set_aside": "the file is not of the pattern or the sequences"})
+            listed = replace(listed, cases=pd.concat([listed.cases, others.set_axis(-1 - others.index)]))
         excluded = {"the volume is not in the draw": undrawn * len(self._cuts), **listed.excluded}
         return replace(listed, excluded=excluded, make=partial(self._make, rows))
 
@@ -126,3 +131,14 @@ class VolumesSource(ListedSource):
                 with replacing(self.images / row["image"]) as draft:
                     image.save(draft, format="PNG")
         return problems
+
+
+def _audited(population: Population, found: list[Scan], seed: int) -> list[Scan]:
+    """The draw is among volumes that can be labelled. The others are kept only to be counted."""
+    if population.healthy:
+        return population.drawn(found, seed)
+    if not population.mask_pattern:
+        raise AuditError("give a `mask_pattern`, or say `healthy: true` if every slice is negative.")
+    if not (masked := [scan for scan in found if scan.mask]):
+        raise AuditError(f"none of its {len(found)} volumes has a mask named like {population.mask_pattern}.nii.gz.")
+    return population.drawn(masked, seed) + [scan for scan in found if not scan.mask]
