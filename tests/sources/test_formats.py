@@ -78,7 +78,7 @@ def chexpert(release):
         radiograph("train", 1, 1, "Female", 64, effusion="1.0"),
         radiograph("train", 1, 1, "Female", 64, "lateral", effusion="1.0"),
         radiograph("train", 2, 1, "Unknown", effusion="-1.0", pneumonia="1.0"),
-        radiograph("train", 3, 1),
+        radiograph("train", 3, 1, effusion="NA"),
     ]
     valid = [radiograph("valid", 64541, 1, age=70, effusion="1.0")]
     for name, rows in (("train", train), ("valid", valid)):

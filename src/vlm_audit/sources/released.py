@@ -64,6 +64,7 @@ class ReleasedSource(TabularSource):
 def decoded(table: Table, text: pd.Series, meanings: Mapping[str, str]) -> pd.Series:
     """A data set's codes in words. A blank stays blank unless it has a meaning, and any other value is an error."""
     known = {"": "", **{canonical(code): meaning for code, meaning in meanings.items()}}
+    known |= dict.fromkeys(("na", "nan"), known[""])  # as R and NumPy save a blank
     words = text.map({value: known.get(canonical(value)) for value in text.unique()}).astype("str")
     table.refuse(words.isna(), text, f"is not one of {listing(filter(None, meanings))}.")
     return words
