@@ -128,6 +128,11 @@ def test_can_defer(analyse, frame, prevalence, verdict, reason):
     assert tables["deferral"].query("metric == 'policy_threshold'")["value"].notna().tolist() == [verdict == "yes"]
 
 
+def test_a_signal_that_scores_few_cases_gets_no_flattering_area(analyse):
+    frame = reader(0.5, 0.5, confidence=[0.9] * 20 + [None] * 380)
+    assert "under half" in pick(analyse(frame)["deferral"], "aurc", signal="stated")["note"]
+
+
 def test_always_saying_no_meets_the_error_budget_and_that_is_not_enough(analyse):
     table = analyse(reader(0, 1, 60, 1940), prevalence=0.03)["deferral"]
     assert values(table, "certified_coverage policy_coverage", signal="stated", at=0.1) == [1, 0]

@@ -101,6 +101,11 @@ def test_brats_and_ixi_as_released(brains):
     assert (brains.flow["left out: the volume has no mask"], brains.flow["rows in the source"]) == (18, 63)
 
 
+def test_a_preset_does_not_take_another_data_sets_patients_for_healthy(brains):
+    save(brains.folder / "ixi/UPENN-GBM-00002_11_T1.nii.gz", head(8))
+    assert set(brains.cases().query("population == 'healthy'")["patient_id"]) == {"IXI002"}
+
+
 def test_small_lesions_can_be_dropped_and_sequences_chosen(brains):
     cases = brains.cases({"smaller": "drop", "sequences": "t1", "planes": "axial"})
     assert (len(cases), brains.flow["left out: a lesion under 25 mm²"]) == (8, 1)

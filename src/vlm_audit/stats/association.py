@@ -24,7 +24,7 @@ def decomposition(confidence: np.ndarray, correct: np.ndarray, yes: np.ndarray, 
 
     # An error that the sample lacks would move a covariance by about one deviation of the confidence.
     margin = patients.margin * float(centred.std())
-    return [estimate.widened(margin) for estimate in patients.percentiles(parts)]
+    return [estimate.widened(margin).within(-0.25, 0.25) for estimate in patients.percentiles(parts)]
 
 
 def with_correctness(confidence: np.ndarray, correct: np.ndarray, patients: Patients) -> Estimate:

@@ -54,6 +54,8 @@ def in_sample(signal: Slice, budgets: list[float]) -> Iterator[Row]:
         yield signal.row("coverage", estimate.noting(IN_SAMPLE, *notes), budget)
     reach = "" if len(signal.scored) == len(signal) else "the curve stops short of full coverage, which lowers the area"
     for metric, estimate in zip(("aurc", "augrc"), sweep.areas(), strict=True):
+        if len(signal.scored) < len(signal) / 2:  # the area would be small, and look good
+            estimate = blank("the curve covers under half of the cases")
         yield signal.row(metric, estimate.noting(reach, *notes))
 
     prevalence, positive = signal.deployment_prevalence, signal.is_positive("label")

@@ -40,7 +40,7 @@ def _mean_confidence(cases: Slice) -> Estimate:
     if not len(cases):
         return blank("no answer has this outcome")
     (estimate,) = cases.patients.percentiles(rates.averaging(cases.confidence, cases.patients))
-    return estimate.widened(cases.patients.margin * float(np.ptp(cases.confidence))).within(0, 1)
+    return estimate.widened(cases.patients.margin * float(cases.confidence.std())).within(0, 1)
 
 
 def sign_changes(signal: Slice, rows: list[Row]) -> Iterator[Row]:

@@ -1,38 +1,21 @@
 """Reading a table of predictions made elsewhere into rows of `predictions`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.errors import AuditError, listing, suggestion
-from vlm_audit.files import digest
-from vlm_audit.schemas import ANSWERS, ORIGINAL, REPORTED_BY
+from vlm_audit.errors import AuditError, listing
+from vlm_audit.schemas import ORIGINAL, REPORTED_BY
 from vlm_audit.sources.imports import joining
-from vlm_audit.sources.imports.answers import (
-    are_open,
-    as_options,
-    classified,
-    given_answers,
-    given_correctness,
-    is_unanswered,
-    options_of,
-    positive_of,
-)
-from vlm_audit.sources.imports.cases import keys_of, per_case, with_facts
+from vlm_audit.sources.imports.cases import keys_of, with_facts
 from vlm_audit.sources.imports.columns import Columns
 from vlm_audit.sources.imports.democalib import read_democalib
-from vlm_audit.sources.imports.scores import (
-    refuse_confidence_as_probability,
-    refuse_probability_as_confidence,
-    shares_of,
-)
+from vlm_audit.sources.imports.scoring import scored_rows
 from vlm_audit.sources.imports.settings import ROLES, Import
 from vlm_audit.sources.scope import outside
 from vlm_audit.sources.tables import read_table
-from vlm_audit.sources.values import unify
 
 
 def read_predictions(
@@ -56,7 +39,7 @@ def read_predictions(
             flow += [{"task": name, "step": step, "cases": count} for step, count in counts.items() if count]
         else:
             rows = with_facts(columns, rows)
-        for scored in _scored(columns, rows):
+        for scored in scored_rows(columns, rows):
             frames += [scored, *(joining.unanswered(scored, task) if task and spec.absent == "unanswered" else ())]
     predictions = schemas.stacked(schemas.PREDICTIONS, (frame.assign(revision=spec.revision) for frame in frames))
     return predictions, schemas.table(schemas.COHORT, flow)
@@ -83,7 +66,7 @@ def read_new_scores(
         own.assign(confidence=own["confidence"].where(unlike.isna()), note=unlike.fillna(own["note"]))
         if "note" in own
         else own
-        for own in _scored(columns, rows)
+        for own in scored_rows(columns, rows)
     )
     return schemas.stacked(schemas.PREDICTIONS, scored)
 
@@ -97,86 +80,3 @@ def _columns(spec: Import) -> Columns:
     for column in spec.columns.values():
         table.text(column)
     return Columns(table, spec)
-
-
-def _labels(columns: Columns, rows: pd.DataFrame, options: list[str]) -> pd.Series:
-    if "label" not in columns:
-        return rows["label"]
-    table, text = columns.table, columns["label"]
-    labels = as_options(table, text.replace("", None), options, "" if "label" in rows else "List it under `options`.")
-    if "label" in rows:
-        table.refuse(labels.notna() & (labels != rows["label"]), text, "is not the label that the task gives the case.")
-        return rows["label"]
-    labels = per_case(table, rows, labels)
-    table.refuse(labels.isna(), text, "is blank. Remove cases that have no label.")
-    return labels
-
-
-def _scored(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """One task's rows, for the answers alone and then for each signal."""
-    table, spec, signals = columns.table, columns.spec, columns.signals()
-    for name in set(spec.scale) - set(signals) if isinstance(spec.scale, dict) else ():
-        table.fail(f'`scale` names "{name}", which is not a signal here. {suggestion(name, signals)}')
-    scores = {signal: shares_of(columns, signal, role, rows["model"]) for signal, role in signals.items()}
-    answers = {signal: f"answer_{signal}" for signal in signals if f"answer_{signal}" in columns}
-
-    if "question" in columns:
-        rows["prompt_id"] = columns["question"].map(lambda question: digest(question)[:12])
-
-    if ("label" in columns or "label" in rows) and ("answer" in columns or "probability" in columns or answers):
-        columns = replace(columns, open=are_open(columns))
-        options = options_of(columns, ["answer", *answers.values()])
-        rows["label"] = _labels(columns, rows, options)
-        rows["positive"] = positive = positive_of(columns, options)
-        given = {signal: given_answers(columns, role, options) for signal, role in answers.items()}
-        if "probability" in scores:
-            if "answer" in columns:
-                refuse_confidence_as_probability(
-                    table, scores["probability"], given_answers(columns, "answer", options), rows["model"]
-                )
-            given["probability"] = classified(columns, scores["probability"], options, positive)
-            scores["probability"] = np.maximum(scores["probability"], 1 - scores["probability"]).round(12)
-        if "answer" in columns or len(given) != 1 or set(signals) - set(given):
-            given[ANSWERS] = given_answers(columns, "answer", options)
-        outcomes = {
-            signal: {"answer": answer, "correct": schemas.correctness(answer, rows["label"])}
-            for signal, answer in given.items()
-        }
-        outcomes.setdefault(ANSWERS, next(iter(outcomes.values())))
-        if "correct" in columns:
-            differs = (given_correctness(columns) != outcomes[ANSWERS]["correct"]).fillna(False)
-            remedy = "Remove the label column to use yours, or remove yours."
-            table.refuse(differs, columns["correct"], f"is not what label and answer give. {remedy}")
-    elif "correct" in columns and "probability" not in columns:
-        correct = given_correctness(columns)
-        outcomes = {ANSWERS: {"correct": correct}}
-        if "label" in rows:  # joined to a task. Of two options, a wrong answer is the other one.
-            options = spec.options or []
-            label = _labels(columns, rows, options)
-            if len(options) == 2:
-                other = label.map(dict(zip(options, options[::-1], strict=True)))
-                outcomes[ANSWERS]["answer"] = label.where(correct.fillna(False), other).where(correct.notna())
-                rows["positive"] = spec.positive
-        elif "answer" in columns:  # scored elsewhere, but the answers still tell whether a view changed them
-            answer = unify(columns["answer"]).mask(is_unanswered(columns, "answer"))
-            outcomes[ANSWERS] = {"answer": answer, "correct": correct.mask(answer.isna())}
-    else:
-        table.fail(
-            "it needs the columns label and answer, label and probability, or correct. It has "
-            f"{listing(table.header)}. Name yours under the import's `columns`, or take the labels from one of the "
-            "study's tasks by naming it as `task`."
-        )
-
-    for signal in [ANSWERS, *signals]:
-        scored = rows.assign(signal=signal, **outcomes.get(signal, outcomes[ANSWERS]))
-        answered = scored["answer" if columns.new else "correct"].notna()
-        scored["status"] = np.where(answered, "answered", "unanswered")
-        if signal:
-            scored["confidence"] = scores[signal].where(answered)
-            scored["note"] = scored["confidence"].isna().map({True: "the imported value is blank"})
-            if not columns.new:  # a small batch can fall apart by answer innocently
-                refuse_probability_as_confidence(table, scored, signals[signal])
-            # In a table of several models, each has only the signals that it filled in.
-            used = scores[signal].notna().groupby(rows["model"]).transform("any")
-            scored = scored[used] if used.any() else scored
-        yield scored

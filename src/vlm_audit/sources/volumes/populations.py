@@ -14,16 +14,19 @@ from vlm_audit.sources.finder import files_below
 _SUFFIX = r"\.nii(\.gz)?$"
 _PRESETS: dict[str, dict[str, Any]] = {
     "brats_2024": {
+        "patient_prefix": "BraTS-",
         "pattern": "{patient}-{visit}-{sequence}",
         "mask_pattern": "{patient}-{visit}-seg",
         "sequence_names": {"t1n": "T1", "t1c": "T1c", "t2w": "T2", "t2f": "FLAIR"},
     },
     "ixi": {
+        "patient_prefix": "IXI",
         "pattern": "{patient}-{site}-{visit}-{sequence}",
         "healthy": True,
         "sequence_names": {"T1": "T1", "T2": "T2", "PD": "PD"},
     },
     "upenn_gbm": {
+        "patient_prefix": "UPENN-GBM-",
         "pattern": "{patient}_{visit}_{sequence}",
         "mask_pattern": "{patient}_{visit}_segm",
         "sequence_names": {"T1": "T1", "T1GD": "T1c", "T2": "T2", "FLAIR": "FLAIR"},
@@ -43,6 +46,7 @@ class Population(Settings):
     preset: Literal["brats_2024", "ixi", "upenn_gbm"] | None = None
     pattern: str
     mask_pattern: str | None = None
+    patient_prefix: str = ""  # so that a preset never takes another data set's files for its own
     healthy: bool = False
     sequence_names: dict[Label, Label] = Field(default_factory=dict)
     patients: PositiveInt | None = None
@@ -80,8 +84,9 @@ class Population(Settings):
             if not sequences or slots.get("sequence", "").lower() in map(str.lower, sequences):
                 scans.append(Scan(stem, self.path / name, mask, slots))
         if not scans:
+            like = self.pattern.replace("{patient}", self.patient_prefix + "{patient}")
             wanted = f" with the sequence {listing(sequences)}" if sequences and volumes else ""
-            raise AuditError(f"No volume{wanted} in {self.path} is named like {self.pattern}.nii.gz.")
+            raise AuditError(f"No volume{wanted} in {self.path} is named like {like}.nii.gz.")
         return scans
 
     def others(self, scans: list[Scan]) -> list[str]:
@@ -116,7 +121,10 @@ class Population(Settings):
 
     def _compiled(self, pattern: str) -> re.Pattern[str]:
         """Only {patient} may hold a hyphen or an underscore. In the pattern's own text, either stands for both."""
-        holds = {"patient": "[^/]+", "sequence": "|".join(map(re.escape, self.sequence_names))}
+        holds = {
+            "patient": re.escape(self.patient_prefix) + "[^/]+",
+            "sequence": "|".join(map(re.escape, self.sequence_names)),
+        }
         parts, seen = [], set()
         for index, part in enumerate(re.split(r"\{([a-z_]+)\}", re.sub(_SUFFIX, "", pattern))):
             if index % 2:
