@@ -44,7 +44,8 @@ def _scaled(signal: Slice, fitter: Fitter, folds: int) -> Slice:
     if scored.patients.count < FEW:
         reason = TOO_FEW if len(scored) else signal.why_unscored
         return replace(scored, cases=scored.cases[:0], notes=(reason,), derived=True)
-    return _with(scored, *_out_of_fold(scored, fitter, folds))
+    confidence, limits = _out_of_fold(scored, fitter, folds)
+    return _with(scored, confidence, [f"in some fold, {limit}" for limit in limits])
 
 
 def _with(scored: Slice, confidence: np.ndarray, notes: list[str]) -> Slice:

@@ -14,7 +14,7 @@ COLDEST, HOTTEST = 0.01, 1000.0
 STEEPEST = 100.0
 AT_COLDEST = f"T is at its lower bound of {COLDEST:g}, as it is when no confident answer is wrong"
 AT_HOTTEST = f"T is at its upper bound of {HOTTEST:g}, which takes every confidence to about 0.5"
-SEPARATED = "right and wrong answers do not overlap in some training folds, so the fit there is extreme"
+SEPARATED = "right and wrong answers do not overlap, so the fit is extreme"
 
 
 class Fit(NamedTuple):

@@ -9,7 +9,7 @@ import pandas as pd
 
 from vlm_audit.analysis.measures import NO_POSITIVE
 from vlm_audit.analysis.slices import Row, Slice
-from vlm_audit.schemas import MISSING
+from vlm_audit.schemas import POPULATION
 from vlm_audit.sources.grouping import cut
 from vlm_audit.stats import association, prevalence, ranks, rates
 from vlm_audit.stats.estimate import Estimate, blank
@@ -43,18 +43,20 @@ def _mean_confidence(cases: Slice) -> Estimate:
     return estimate.widened(cases.patients.margin * float(cases.confidence.std())).within(0, 1)
 
 
-def sign_changes(signal: Slice, rows: list[Row]) -> Iterator[Row]:
-    """Whether `correlation` is positive in one part of an attribute and negative in another."""
-    table = pd.DataFrame(rows).query("metric == 'correlation' and attribute not in ('', 'subset')")
-    for attribute, parts in table[table["group"] != MISSING].groupby("attribute"):
-        if parts["value"].count() < 2:
-            estimate = blank("fewer than two parts have a correlation")
-        elif parts["value"].min() < 0 < parts["value"].max():
-            sure = parts["high"].min() < 0 < parts["low"].max()
-            estimate = Estimate(1, note="both intervals exclude 0" if sure else "chance could explain it")
-        else:
-            estimate = Estimate(0)
-        yield replace(signal.scored, attribute=attribute).row("correlation_changes_sign", estimate)
+def sign_change(signal: Slice, rows: list[Row]) -> Iterator[Row]:
+    """Whether `correlation` is positive in one population and negative in another."""
+    own = [row for row in rows if (row["metric"], row["attribute"]) == ("correlation", POPULATION)]
+    if not own:
+        return
+    parts = pd.DataFrame(own)
+    if parts["value"].count() < 2:
+        estimate = blank("fewer than two populations have a correlation")
+    elif parts["value"].min() < 0 < parts["value"].max():
+        sure = parts["high"].min() < 0 < parts["low"].max()
+        estimate = Estimate(1, note="both intervals exclude 0" if sure else "chance could explain it")
+    else:
+        estimate = Estimate(0)
+    yield replace(signal.scored, attribute=POPULATION).row("correlation_changes_sign", estimate)
 
 
 def _operating_point(answers: Slice) -> prevalence.OperatingPoint | str:

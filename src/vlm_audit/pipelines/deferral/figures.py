@@ -25,7 +25,8 @@ CAPTIONS = {
     "coverage": "The most cases that any threshold accepts within each error budget, with 95% intervals. Each part "
     "has its own threshold, chosen in sample.",
     "confidence_by_outcome": "Mean confidence by outcome, with 95% intervals. A threshold can work only if true "
-    "answers get more confidence than the false ones of the same kind.",
+    "answers get more confidence than the false ones of the same kind. "
+    "A mark with no bar is of under 5 patients, or of one value.",
     "correlation": "The correlation of confidence with being right, with 95% intervals. Where all cases have one "
     "label, it only says which answer is given more confidently.",
     "decomposition": "The covariance of confidence with being right is the sum of two parts, here with 95% intervals. "

@@ -46,7 +46,7 @@ def _of_signal(signal: Slice, budgets: list[float], settings: Deferral) -> Itera
         row for part in [signal, *parts] for row in [*coverage.in_sample(part, budgets), *explanation.of_signal(part)]
     ]
     yield from rows
-    yield from explanation.sign_changes(signal, rows)
+    yield from explanation.sign_change(signal, rows)
     yield from explanation.by_lesion_area(signal, settings.areas)
     yield from certification.certified(signal, budgets)
     yield from coverage.at_the_pooled_threshold(signal, parts, settings.policy.budget)
