@@ -84,7 +84,7 @@ def test_the_report_is_self_contained_and_names_no_case(finished):
     report = finished[0].report
     page = re.sub(r'src="data:image/png;base64,[^"]*"', "", (report / "index.html").read_text())
     assert (
-        page.count("<img") == len(list(report.glob("figures/*.png"))) == len(list(report.glob("figures/*.pdf"))) == 11
+        page.count("<img") == len(list(report.glob("figures/*.png"))) == len(list(report.glob("figures/*.pdf"))) == 15
     )
     assert not re.search(r'src=|href="[^#]|<script|url\(|\bnan\b', page)
     for text in [page, *(path.read_text() for path in report.glob("tables/*"))]:
@@ -219,7 +219,7 @@ def test_imports_alone_make_a_study_and_their_text_stays_text(project):
     assert "no paraphrases" in pick(tables["grounding"], "dangerous")["note"]
     assert not re.search("<script>|<i>", page)
     assert "20 cases have no patient id" in page
-    assert len(list(project.report.glob("figures/*.png"))) == 9
+    assert len(list(project.report.glob("figures/*.png"))) == 12
 
     project.study(study={"imports": [{"path": "predictions.csv"}]})
     project.run()
@@ -256,7 +256,7 @@ def test_kedro_viz_shows_every_layer_and_previews_no_table(moved):
     assert graph["layers"] == ["cases", "requests", "evidence", "predictions", "estimates", "figures", "report"], (
         done.stdout
     )
-    assert {pipeline["id"] for pipeline in graph["pipelines"]} == {*STAGES, "analysis", "__default__"}
+    assert {pipeline["id"] for pipeline in graph["pipelines"]} == {*STAGES, "analysis", "triage", "__default__"}
     assert not any("MRN0" in path.read_text() for path in moved.root.glob("build/api/nodes/*"))
 
 
