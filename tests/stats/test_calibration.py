@@ -144,3 +144,9 @@ def test_the_auroc_interval_covers_with_few_errors():
         estimate = ranks.auroc(score, correct, alone(200, 200))
         covered += estimate.low <= 0.95 <= estimate.high
     assert covered >= 186
+
+
+@pytest.mark.parametrize(("count", "expected"), [(50, 0.10), (207, 0.05)])
+def test_the_floor_of_uniform_confidences_has_its_worked_values(count, expected):
+    confidence = 0.5 + (np.arange(count) + 0.5) / count / 2
+    assert calibration.ece_floor(confidence, confidence > 0, alone(count)).value == pytest.approx(expected, abs=0.005)
