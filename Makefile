@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 export KEDRO_DISABLE_TELEMETRY := true
 
-.PHONY: install demo test lint viz
+.PHONY: install demo test test-slow lint viz
 
 install: .venv/installed
 
@@ -17,7 +18,10 @@ demo: install
 	$(BIN)/kedro run
 
 test: install
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: install
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .
