@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 from pandera.pandas import Check, Column, DataFrameSchema
 
+from vlm_audit.backends.types import SOFTWARE
 from vlm_audit.frames import concatenated
 
 # `unanswered` is for imports, which do not say why an answer is blank.
@@ -112,6 +113,7 @@ PROVENANCE = _schema(
         "requests": _count(),
         **{name: _number() for name in ("input_tokens", "output_tokens")},  # null unless every reply gave its own
         "unmet": _text(),
+        **{name: _text() for name in SOFTWARE},
     },
     ["model"],
 )
@@ -143,6 +145,20 @@ VERDICTS = _schema(
     },
     ["model", "task", "question"],
 )
+
+SCORECARD = _schema(
+    {
+        **{name: VERDICTS.columns[name] for name in ("model", "task", "question", "verdict")},
+        "signal": _text(),
+        "sentence": _text(Check.str_length(min_value=1)),  # for a reader who is no statistician
+        "evidence": _text(),  # for one who is
+        "measure": _text(),  # what the number behind the verdict is. Blank if there is none
+        **{name: _number() for name in ("value", "low", "high", "limit")},
+    },
+    ["model", "task", "question"],
+)
+
+PAPER_TABLES = _schema({name: _text() for name in ("name", "csv", "tex")}, ["name"])
 
 POLICIES = _schema({name: _text() for name in ("model", "task", "name", "text")}, ["name"])
 

@@ -19,6 +19,16 @@ REPLY = Reply(
 REQUEST = Request("Is it?", Picture("pixels", None), watch=("A", "B"))
 
 
+def test_a_part_records_the_versions_that_wrote_it(tmp_path):
+    import torch
+
+    store = ResponseStore(tmp_path)
+    store.append({"a": REPLY})
+    (software,) = store.software({"a"})
+    assert torch.__version__.startswith(software["torch"])
+    assert store.software({"absent"}) == []
+
+
 def test_a_reply_comes_back_whole_and_states_only_on_request(tmp_path):
     store = ResponseStore(tmp_path)
     store.append({"a": REPLY, "b": Reply([])})

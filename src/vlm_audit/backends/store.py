@@ -1,11 +1,13 @@
 """The response store: an append-only folder of immutable Parquet parts, shared by all studies."""
 
+import json
 import os
 import uuid
 from collections import UserList
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from importlib.metadata import distributions
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -15,11 +17,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from vlm_audit.backends.types import Completion, Reply, Token
+from vlm_audit.backends.types import SOFTWARE, Completion, Reply, Token
 from vlm_audit.errors import AuditError
 from vlm_audit.files import replacing
 
 FORMAT = b"1"
+_SOFTWARE = b"vlm_audit.software"  # in each part's metadata
 
 _CANDIDATE = pa.struct([("text", pa.string()), ("logprob", pa.float64())])
 _TOKEN = pa.struct([("text", pa.string()), ("logprob", pa.float64()), ("candidates", pa.list_(_CANDIDATE))])
@@ -52,8 +55,9 @@ class ResponseStore:
         """Write one part. Its name is unique, so jobs can write at the same time without a lock."""
         now = datetime.now(UTC)
         rows = [{"key": key, "created": now, **vars(reply)} for key, reply in replies.items()]
+        schema = SCHEMA.with_metadata({**SCHEMA.metadata, _SOFTWARE: _installed()})
         with replacing(self.folder / f"{now:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:12]}.parquet") as draft:
-            pq.write_table(pa.Table.from_pylist(rows, SCHEMA), draft, compression="zstd")
+            pq.write_table(pa.Table.from_pylist(rows, schema), draft, compression="zstd")
 
     def having(self, keys: Collection[str]) -> set[str]:
         return set(self._found(keys)["key"].to_pylist())
@@ -63,6 +67,11 @@ class ResponseStore:
         narrow = ResponseStore(self.folder)
         narrow._index, narrow._names = self._found(keys), list(self._names)
         return narrow
+
+    def software(self, keys: Collection[str]) -> list[dict[str, str]]:
+        """The versions that were installed when each part with these keys was written."""
+        parts = (self.folder / self._names[part] for part in self._found(keys)["part"].unique().to_pylist())
+        return [json.loads(pq.read_schema(part).metadata.get(_SOFTWARE, "{}")) for part in parts]
 
     def table(self, keys: Collection[str], *columns: str) -> pa.Table:
         """The key and the given columns of each stored key."""
@@ -111,6 +120,11 @@ class ResponseStore:
             )
             self._names += new
         return self._index.filter(pc.is_in(self._index["key"], value_set=pa.array(list(keys), pa.string())))
+
+
+@cache
+def _installed() -> str:
+    return json.dumps({name: found.version for name in SOFTWARE for found in distributions(name=name)})
 
 
 def _read(path: Path, columns: list[str]) -> pa.Table:

@@ -11,6 +11,7 @@ from vlm_audit.files import digest
 
 Finish = Literal["stop", "length", "refusal"]
 
+SOFTWARE = ["vlm-audit", "torch", "transformers"]  # whose versions are stored with replies
 TOP_TOKENS = 20  # the most that OpenAI's API lists
 TOKEN_DECORATION = " \t\r\n*_`\"'()[]<>.,:;"
 

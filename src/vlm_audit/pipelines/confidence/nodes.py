@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from vlm_audit import schemas
 from vlm_audit.backends.store import ResponseStore
+from vlm_audit.backends.types import SOFTWARE
 from vlm_audit.errors import AuditError, IncompleteStoreError, listing
 from vlm_audit.frames import rows_at
 from vlm_audit.pipelines.confidence.views import Asked, view_rows
@@ -104,6 +105,7 @@ def _provenance(manifest: pd.DataFrame, store: ResponseStore) -> pd.DataFrame:
                 f"The stored replies of {model} come from different snapshots ({listing(snapshots)}). "
                 "Give the model a new `revision`, and run inference again."
             )
+        software = pd.DataFrame(store.software(keys), columns=SOFTWARE)
         rows.append(
             {
                 "model": model,
@@ -115,6 +117,7 @@ def _provenance(manifest: pd.DataFrame, store: ResponseStore) -> pd.DataFrame:
                 "requests": len(keys),
                 **stored[["input_tokens", "output_tokens"]].astype(float).sum(skipna=False),
                 "unmet": ", ".join(sorted(unmet)),
+                **{name: ", ".join(sorted(software[name].dropna().unique())) for name in software},
             }
         )
     if missing:
