@@ -14,7 +14,7 @@ LOCAL = ("file:", "data:", "blob:", "http://127.0.0.1:")
 
 @contextmanager
 def opened(url, width=1280, height=800):
-    """The page, with `page.errors` from its scripts, and `page.outside`: requests for other hosts, which are blocked."""
+    """The page, with `page.errors` from its scripts, and `page.outside`: blocked requests for other hosts."""
     program = os.environ.get("CHROMIUM") or next(
         filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
     )

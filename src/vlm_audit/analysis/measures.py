@@ -21,6 +21,8 @@ GAPS = {
     "accuracy_gap": "accuracy at equal confidence",
     "overconfidence_gap": "overconfidence",
 }
+CASE_MIX = "explained by case mix: the gap goes when cases with the same label are compared"
+PERHAPS_CASE_MIX = "this sample cannot separate the gap from a difference in prevalence"
 ONE_OUTCOME = "the answers are all right or all wrong"
 NOT_BOTH = "no case has a value on both sides"
 

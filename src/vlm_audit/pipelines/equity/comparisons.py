@@ -7,7 +7,7 @@ from math import isnan
 import numpy as np
 import pandas as pd
 
-from vlm_audit.analysis.measures import NO_POSITIVE
+from vlm_audit.analysis.measures import CASE_MIX, NO_POSITIVE, PERHAPS_CASE_MIX
 from vlm_audit.analysis.slices import Audit, Row, Slice
 from vlm_audit.schemas import GROUP, MAX_OPTIONS, MISSING, attributes
 from vlm_audit.stats.gaps import LEVEL, Gap, confidence_strata, gap, holm, untested
@@ -19,8 +19,6 @@ ANSWER_GAPS = (*WITHIN_A_LABEL, "answer_rate_gap")
 SIGNAL_GAPS = ("accuracy_gap", "overconfidence_gap")
 PLAIN, GIVEN = "plain_accuracy_gap", "confidence_rate_gap"
 TOO_FEW_GROUPS = f"fewer than two groups have {FEW} patients"
-CASE_MIX = "explained by case mix: the gap goes when cases with the same label are compared"
-PERHAPS_CASE_MIX = "this sample cannot separate the gap from a difference in prevalence"
 
 
 @dataclass
