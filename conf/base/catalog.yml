@@ -2,240 +2,166 @@
 # `publish` keeps the newest version at a stable path as well.
 
 _study: data/studies/${globals:study}
-_responses: ${globals:responses,data/responses}
+
+# kedro-viz never previews this kind, so it may have a row for each case.
+_table: &table
+  type: vlm_audit.datasets.tables.TableDataset
+  versioned: true
+
+# kedro-viz previews this kind. It is for what the shareable report shows too.
+_aggregate: &aggregate
+  type: vlm_audit.datasets.tables.AggregateDataset
+  versioned: true
+
+_store: &store
+  type: vlm_audit.datasets.responses.ResponsesDataset
+  path: ${globals:responses,data/responses}
+
+# What kedro-viz gets in place of the settings that it must not publish.
+"params:{setting} (private)":
+  type: MemoryDataset
+  data: Not shown, since it can name cases, files or servers. See the study's parameters.yml.
 
 known_images:
   type: vlm_audit.datasets.images.KnownImagesDataset
   filepath: ${_study}/known_images.json
+  metadata: {kedro-viz: {layer: cases}}
 
 cases:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *table
   filepath: ${_study}/history/cases.parquet
-  versioned: true
   validator: vlm_audit.schemas.CASES
   metadata: {kedro-viz: {layer: cases}}
 
 cohort:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *aggregate
   filepath: ${_study}/history/cohort.parquet
-  versioned: true
   validator: vlm_audit.schemas.COHORT
   metadata: {kedro-viz: {layer: cases}}
 
 manifest:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *table
   filepath: ${_study}/history/manifest.parquet
-  versioned: true
   validator: vlm_audit.schemas.MANIFEST
   metadata: {kedro-viz: {layer: requests}}
 
 # One store, shared by all studies. Inference reads it under the first name and appends under the second.
 stored_responses:
-  type: vlm_audit.datasets.responses.ResponsesDataset
-  path: ${_responses}
+  <<: *store
   metadata: {kedro-viz: {layer: requests}}
 
 responses:
-  type: vlm_audit.datasets.responses.ResponsesDataset
-  path: ${_responses}
+  <<: *store
   metadata: {kedro-viz: {layer: evidence}}
 
 imported_predictions:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *table
   filepath: ${_study}/history/imported_predictions.parquet
-  versioned: true
   validator: vlm_audit.schemas.PREDICTIONS
   metadata: {kedro-viz: {layer: evidence}}
 
 imported_cohort:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *aggregate
   filepath: ${_study}/history/imported_cohort.parquet
-  versioned: true
   validator: vlm_audit.schemas.COHORT
   metadata: {kedro-viz: {layer: evidence}}
 
 # Before DualRead, and with the cases that are only for fitting it.
 reply_predictions:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *table
   filepath: ${_study}/history/reply_predictions.parquet
-  versioned: true
   validator: vlm_audit.schemas.PREDICTIONS
   metadata: {kedro-viz: {layer: predictions}}
 
 readers:
-  type: vlm_audit.datasets.tables.ReadersDataset
-  filepath: ${_study}/history/readers.parquet
+  type: vlm_audit.datasets.readers.ReadersDataset
   versioned: true
+  filepath: ${_study}/history/readers.parquet
   validator: vlm_audit.schemas.READERS
   publish:
     path: ${_study}/readers
   metadata: {kedro-viz: {layer: predictions}}
 
 reader_estimates:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *aggregate
   filepath: ${_study}/history/reader_estimates.parquet
-  versioned: true
   validator: vlm_audit.schemas.ESTIMATES
   metadata: {kedro-viz: {layer: predictions}}
 
 predictions:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *table
   filepath: ${_study}/history/predictions.parquet
-  versioned: true
   validator: vlm_audit.schemas.PREDICTIONS
   metadata: {kedro-viz: {layer: predictions}}
 
 provenance:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *aggregate
   filepath: ${_study}/history/provenance.parquet
-  versioned: true
   validator: vlm_audit.schemas.PROVENANCE
   metadata: {kedro-viz: {layer: predictions}}
 
-calibration_estimates:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/calibration_estimates.parquet
-  versioned: true
+# These three patterns serve calibration, equity, deferral and grounding, and the last also comparison_figures.
+"{analysis}_estimates":
+  <<: *aggregate
+  filepath: ${_study}/history/{analysis}_estimates.parquet
   validator: vlm_audit.schemas.ESTIMATES
   publish:
-    path: ${_study}/report/tables/calibration.csv
+    path: ${_study}/report/tables/{analysis}.csv
   metadata: {kedro-viz: {layer: estimates}}
 
-calibration_curves:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/calibration_curves.parquet
-  versioned: true
+"{analysis}_curves":
+  <<: *table
+  filepath: ${_study}/history/{analysis}_curves.parquet
   validator: vlm_audit.schemas.CURVES
   metadata: {kedro-viz: {layer: estimates}}
 
-calibration_figures:
-  type: vlm_audit.datasets.tables.FiguresDataset
-  filepath: ${_study}/history/calibration_figures.parquet
+"{analysis}_figures":
+  type: vlm_audit.datasets.figures.FiguresDataset
   versioned: true
+  filepath: ${_study}/history/{analysis}_figures.parquet
   validator: vlm_audit.schemas.FIGURES
   publish:
-    path: ${_study}/report/figures/calibration
+    path: ${_study}/report/figures/{analysis}
   metadata: {kedro-viz: {layer: figures}}
 
-equity_estimates:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/equity_estimates.parquet
-  versioned: true
-  validator: vlm_audit.schemas.ESTIMATES
-  publish:
-    path: ${_study}/report/tables/equity.csv
-  metadata: {kedro-viz: {layer: estimates}}
-
-equity_curves:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/equity_curves.parquet
-  versioned: true
-  validator: vlm_audit.schemas.CURVES
-  metadata: {kedro-viz: {layer: estimates}}
-
-equity_figures:
-  type: vlm_audit.datasets.tables.FiguresDataset
-  filepath: ${_study}/history/equity_figures.parquet
-  versioned: true
-  validator: vlm_audit.schemas.FIGURES
-  publish:
-    path: ${_study}/report/figures/equity
-  metadata: {kedro-viz: {layer: figures}}
-
-deferral_estimates:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/deferral_estimates.parquet
-  versioned: true
-  validator: vlm_audit.schemas.ESTIMATES
-  publish:
-    path: ${_study}/report/tables/deferral.csv
-  metadata: {kedro-viz: {layer: estimates}}
-
-deferral_curves:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/deferral_curves.parquet
-  versioned: true
-  validator: vlm_audit.schemas.CURVES
-  metadata: {kedro-viz: {layer: estimates}}
-
-deferral_figures:
-  type: vlm_audit.datasets.tables.FiguresDataset
-  filepath: ${_study}/history/deferral_figures.parquet
-  versioned: true
-  validator: vlm_audit.schemas.FIGURES
-  publish:
-    path: ${_study}/report/figures/deferral
-  metadata: {kedro-viz: {layer: figures}}
-
-policies:
-  type: vlm_audit.datasets.tables.PoliciesDataset
-  filepath: ${_study}/history/policies.parquet
-  versioned: true
-  validator: vlm_audit.schemas.POLICIES
-  publish:
-    path: ${_study}/policies
-  metadata: {kedro-viz: {layer: report}}
-
-grounding_estimates:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/grounding_estimates.parquet
-  versioned: true
-  validator: vlm_audit.schemas.ESTIMATES
-  publish:
-    path: ${_study}/report/tables/grounding.csv
-  metadata: {kedro-viz: {layer: estimates}}
-
-# It has a row for each case, so it is published outside the report's folder.
+# These two have a row for each case, so they are published outside the report's folder.
 quadrants:
-  type: vlm_audit.datasets.tables.TableDataset
+  <<: *table
   filepath: ${_study}/history/quadrants.parquet
-  versioned: true
   validator: vlm_audit.schemas.QUADRANTS
   publish:
     path: ${_study}/cases/quadrants.csv
   metadata: {kedro-viz: {layer: estimates}}
 
-grounding_figures:
-  type: vlm_audit.datasets.tables.FiguresDataset
-  filepath: ${_study}/history/grounding_figures.parquet
-  versioned: true
-  validator: vlm_audit.schemas.FIGURES
+decisions:
+  <<: *table
+  filepath: ${_study}/history/decisions.parquet
+  validator: vlm_audit.schemas.DECISIONS
   publish:
-    path: ${_study}/report/figures/grounding
-  metadata: {kedro-viz: {layer: figures}}
+    path: ${_study}/triage/decisions.csv
+  metadata: {kedro-viz: {layer: report}}
 
-comparison_figures:
-  type: vlm_audit.datasets.tables.FiguresDataset
-  filepath: ${_study}/history/comparison_figures.parquet
+policies:
+  type: vlm_audit.datasets.policies.PoliciesDataset
   versioned: true
-  validator: vlm_audit.schemas.FIGURES
+  filepath: ${_study}/history/policies.parquet
+  validator: vlm_audit.schemas.POLICIES
   publish:
-    path: ${_study}/report/figures/comparison
-  metadata: {kedro-viz: {layer: figures}}
-
-verdicts:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/verdicts.parquet
-  versioned: true
-  validator: vlm_audit.schemas.VERDICTS
-  publish:
-    path: ${_study}/report/tables/verdicts.csv
+    path: ${_study}/policies
   metadata: {kedro-viz: {layer: report}}
 
 report:
   type: vlm_audit.datasets.report.ReportDataset
-  filepath: ${_study}/history/report.html
   versioned: true
+  filepath: ${_study}/history/report.html
   publish:
     path: ${_study}/report/index.html
   metadata: {kedro-viz: {layer: report}}
 
-# It has a row for each case, so it is published outside the report's folder.
-decisions:
-  type: vlm_audit.datasets.tables.TableDataset
-  filepath: ${_study}/history/decisions.parquet
-  versioned: true
-  validator: vlm_audit.schemas.DECISIONS
+verdicts:
+  <<: *aggregate
+  filepath: ${_study}/history/verdicts.parquet
+  validator: vlm_audit.schemas.VERDICTS
   publish:
-    path: ${_study}/triage/decisions.csv
+    path: ${_study}/report/tables/verdicts.csv
   metadata: {kedro-viz: {layer: report}}

@@ -4,7 +4,8 @@ import pytest
 from kedro.io import DatasetError, Version
 
 from vlm_audit.datasets import tables
-from vlm_audit.datasets.tables import TableDataset
+from vlm_audit.datasets.publishing import without_formulas
+from vlm_audit.datasets.tables import AggregateDataset, TableDataset
 from vlm_audit.errors import AuditError
 from vlm_audit.frames import LARGE
 
@@ -32,6 +33,28 @@ def test_published_text_cannot_run_as_a_formula_and_numbers_stay_numbers(tmp_pat
     published = pd.read_csv(tmp_path / "t.csv")
     assert published["text"].tolist() == ["'=A1", "'@x", "'+1", "'-A1", "-1"]
     assert published["value"].tolist() == [-0.5] * 5
+
+
+def test_headings_and_mixed_columns_cannot_run_as_formulas_either():
+    table = pd.DataFrame({"=1+1": ["=A1", -2, None], "kind": pd.Categorical(["@x", "a=b", "-"])})
+    assert without_formulas(table).to_csv(index=False).split() == ["'=1+1,kind", "'=A1,'@x", "-2,a=b", ",'-"]
+
+
+def test_an_aggregate_is_previewed_as_text_without_its_blank_columns(tmp_path):
+    aggregate = AggregateDataset(str(tmp_path / "t.parquet"), Version(None, None))
+    assert aggregate.preview()["data"] == []
+    aggregate.save(pd.DataFrame({"group": "", "value": [2 / 3, None, 123456.0, 2e-9, 1], "n": [1, 2, 3, 4, 5]}))
+    preview = aggregate.preview(nrows=4)
+    assert preview["columns"] == ["value", "n"]
+    assert preview["data"] == [["0.6667", "1"], ["", "2"], ["123456", "3"], ["2e-09", "4"]]
+
+
+def test_a_table_of_cases_has_no_preview_even_if_it_is_declared_an_aggregate(tmp_path):
+    assert not hasattr(dataset(tmp_path, None), "preview")
+    aggregate = AggregateDataset(str(tmp_path / "t.parquet"))
+    aggregate.save(pd.DataFrame({"case_id": ["scan01"]}))
+    with pytest.raises(AuditError, match="row for each case"):
+        aggregate.preview()
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):

@@ -8,6 +8,7 @@ from kedro.io import AbstractDataset
 
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.backends.types import Reply
+from vlm_audit.datasets.publishing import shown_path
 
 
 class ResponsesDataset(AbstractDataset[Mapping[str, Reply], ResponseStore]):
@@ -27,4 +28,4 @@ class ResponsesDataset(AbstractDataset[Mapping[str, Reply], ResponseStore]):
         return self.store.folder.is_dir()
 
     def _describe(self) -> dict[str, Any]:
-        return {"path": self.store.folder}
+        return {"path": shown_path(self.store.folder)}

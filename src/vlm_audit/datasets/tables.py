@@ -1,26 +1,31 @@
-"""Versioned Parquet tables. None has a preview, because kedro-viz would publish patients' rows."""
+"""Versioned Parquet tables."""
 
 import json
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NewType
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vlm_audit.datasets.publishing import without_formulas
 from vlm_audit.datasets.versioned import VersionedFile
 from vlm_audit.errors import AuditError
-from vlm_audit.files import file_name, replacing
+from vlm_audit.files import replacing
 from vlm_audit.frames import concatenated, large_runs
-from vlm_audit.policy import read_policy
 from vlm_audit.schemas import REPORTED_BY
 
 FORMAT = 1
 STAMP = "vlm_audit"
+_OF_A_CASE = {"case_id", "patient_id", "image_id", "cluster"}
+
+TablePreview = NewType("TablePreview", dict)  # kedro-viz goes by this name
 
 
 class TableDataset(VersionedFile[pd.DataFrame]):
+    """It has no preview, because kedro-viz would publish patients' rows."""
+
     def load(self) -> pd.DataFrame:
         self.stamp()
         with pq.ParquetFile(self._get_load_path()) as file:
@@ -52,48 +57,22 @@ class TableDataset(VersionedFile[pd.DataFrame]):
         return stamp
 
     def publish(self, data: pd.DataFrame, path: Path) -> None:
-        """As CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
-        texts = data.select_dtypes("str")
-        inert = {name: texts[name].str.replace(r"^([=+@\t\r]|-(?!\d+(\.\d+)?$))", r"'\1", regex=True) for name in texts}
         with replacing(path) as draft:
-            data.assign(**inert).to_csv(draft, index=False, float_format="%.10g")
+            without_formulas(data).to_csv(draft, index=False, float_format="%.10g")
 
 
-class FiguresDataset(TableDataset):
-    """Figures as the rows of a table, so that they are versioned and stamped like one."""
+class AggregateDataset(TableDataset):
+    """A table with no row for a case, which kedro-viz may therefore show."""
 
-    def publish(self, data: pd.DataFrame, path: Path) -> None:
-        """As `<path>-<name>.png` and `.pdf`, in place of those of the version before."""
-        for kind in ("png", "pdf"):
-            files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind], strict=True))
-            _replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
-
-
-class PoliciesDataset(TableDataset):
-    def publish(self, data: pd.DataFrame, path: Path) -> None:
-        """As `<path>/<name>.json`. A copy that a user has kept there under another name is left alone."""
-        files = {f"{row.name}.json": row.text.encode() for row in data.itertuples()}
-        _replace_files(path, files, [old for old in path.glob("*.json") if _is_published_policy(old)])
+    def preview(self, nrows: int = 300) -> TablePreview:
+        table = self.load() if self.exists() else pd.DataFrame()
+        if _OF_A_CASE & set(table):
+            raise AuditError("It has a row for each case, so make it a TableDataset.")
+        texts = table.head(nrows).astype(object).map(_cell)
+        return TablePreview(texts.loc[:, (texts != "").any()].to_dict("split"))
 
 
-class ReadersDataset(TableDataset):
-    def publish(self, data: pd.DataFrame, path: Path) -> None:
-        """As `<path>/<name>.safetensors`. None is removed, since a study may be applying it frozen."""
-        _replace_files(path, dict(zip(data["name"] + ".safetensors", data["file"], strict=True)), [])
-
-
-def _is_published_policy(path: Path) -> bool:
-    try:
-        policy = read_policy(path)
-    except AuditError:
-        return False
-    return path.stem == file_name(policy.model, policy.task)
-
-
-def _replace_files(folder: Path, files: dict[str, bytes], earlier: list[Path]) -> None:
-    for name, content in files.items():
-        with replacing(folder / name) as draft:
-            draft.write_bytes(content)
-    for old in earlier:
-        if old.name not in files:
-            old.unlink()
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    return f"{value:{'.4g' if abs(value) < 1000 else '.0f'}}" if isinstance(value, float) else str(value)

@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 from kedro.io import AbstractVersionedDataset, Version
 
+from vlm_audit.datasets.publishing import shown_path
+
 T = TypeVar("T")
 
 
@@ -26,4 +28,4 @@ class VersionedFile(AbstractVersionedDataset[T, T]):
         return Path(self._get_load_path()).is_file()
 
     def _describe(self) -> dict[str, Any]:
-        return {"filepath": self._filepath, "version": self._version}
+        return {"filepath": shown_path(self._filepath), "version": self._version}

@@ -1,0 +1,48 @@
+"""Figures as the rows of a table, so that they are versioned and stamped like one."""
+
+import base64
+import html
+import re
+from pathlib import Path
+from typing import NewType
+
+import pandas as pd
+
+from vlm_audit.datasets.publishing import replace_files
+from vlm_audit.datasets.tables import TableDataset
+from vlm_audit.schemas import REPORTED_BY
+
+HTMLPreview = NewType("HTMLPreview", str)  # kedro-viz goes by this name
+
+# kedro-viz gives a preview the width of its expanded form, even in the narrow side panel.
+_STYLE = "<style>.scrollable-container .html-renderer { width: 310px }</style>"
+
+
+class FiguresDataset(TableDataset):
+    def publish(self, data: pd.DataFrame, path: Path) -> None:
+        """As `<path>-<name>.png` and `.pdf`, in place of those of the version before."""
+        for kind in ("png", "pdf"):
+            files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind], strict=True))
+            replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
+
+    def preview(self) -> HTMLPreview:
+        """Every figure, in a section for each model and task. Only the first section starts open."""
+        if not self.exists():
+            return HTMLPreview("")
+        sections = [
+            f"<details{' open' * (not index)}><summary>{_literal(' on '.join(filter(None, subject)) or 'All models')}"
+            f"</summary>{''.join(map(_figure, own['png'], own['caption']))}</details>"
+            for index, (subject, own) in enumerate(self.load().groupby(REPORTED_BY))
+        ]
+        return HTMLPreview(f"<div>{_STYLE}{''.join(sections) or 'This study has no such figures.'}</div>")
+
+
+def _figure(png: bytes, caption: str) -> str:
+    source = f"data:image/png;base64,{base64.b64encode(png).decode()}"
+    return f'<p><img src="{source}" style="display: block; max-width: 100%">{_literal(caption)}</p>'
+
+
+def _literal(text: str) -> str:
+    """kedro-viz reads Markdown in this HTML, after decoding its entities. Hidden line ends stop marks pairing."""
+    escaped = html.escape(" ".join(text.replace("`", "'").split()))
+    return re.sub(r"[_*\]]", r"\g<0><span hidden>&#x2028;</span>", escaped)

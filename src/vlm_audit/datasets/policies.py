@@ -1,0 +1,26 @@
+"""A study's policies, as the rows of a table."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from vlm_audit.datasets.publishing import replace_files
+from vlm_audit.datasets.tables import TableDataset
+from vlm_audit.errors import AuditError
+from vlm_audit.files import file_name
+from vlm_audit.policy import read_policy
+
+
+class PoliciesDataset(TableDataset):
+    def publish(self, data: pd.DataFrame, path: Path) -> None:
+        """As `<path>/<name>.json`. A copy that a user has kept there under another name is left alone."""
+        files = {f"{row.name}.json": row.text.encode() for row in data.itertuples()}
+        replace_files(path, files, [old for old in path.glob("*.json") if _is_published(old)])
+
+
+def _is_published(path: Path) -> bool:
+    try:
+        policy = read_policy(path)
+    except AuditError:
+        return False
+    return path.stem == file_name(policy.model, policy.task)
