@@ -4,7 +4,7 @@ from importlib import import_module
 
 from kedro.pipeline import Pipeline
 
-from vlm_audit import plan_graph, triage_graph
+from vlm_audit import plan_graph, triage_graph, viz
 
 ANALYSIS = ("confidence", "calibration", "equity", "deferral", "grounding", "reporting")
 STAGES = ("data_prep", "inference", *ANALYSIS)
@@ -14,10 +14,13 @@ def register_pipelines() -> dict[str, Pipeline]:
     stages = {
         name: import_module(f"vlm_audit.pipelines.{name}.pipeline").create_pipeline().tag(name) for name in STAGES
     }
-    return {
+    pipelines = {
         "__default__": Pipeline(stages.values()),
         **stages,
         "analysis": Pipeline([stages[name] for name in ANALYSIS]),
         "plan": plan_graph.create_pipeline().tag("plan"),
         "triage": triage_graph.create_pipeline().tag("triage"),
     }
+    if viz.is_asking():
+        return {name: viz.without_private_settings(pipeline) for name, pipeline in pipelines.items()}
+    return pipelines
