@@ -34,6 +34,9 @@ class Listing:
     excluded: dict[str, int] = field(default_factory=dict)  # rows, by reason
     facts: Facts = field(default_factory=lambda: dict[str, pd.Series]().get)
     make: Callable[[Collection[str]], dict[str, str]] | None = None  # writes these images, and gives any problems
+    counted: str = "rows in the source"  # what the cases and the exclusions add up to
+    besides: dict[str, int] = field(default_factory=dict)  # other counts for the cohort
+    damaged: list[str] = field(default_factory=list)  # the problem with each file that could not even be listed
 
 
 class Source(Settings):

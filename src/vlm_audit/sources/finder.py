@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from threading import Lock
 
 from vlm_audit.errors import AuditError, listing
+from vlm_audit.sources.images import UnreadableImageError
 
 _SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".webp", ".jp2", ".pgm", ".ppm", ".dcm"}
 
@@ -40,7 +41,8 @@ class ImageFinder:
             found = [path for path in found if len(path.parts) == depth] or found
         found = [path for path in found if path.name == named.name] or found
         if len(found) != 1:
-            raise AuditError(f"{self.folder / named}: {f'could be {listing(found, 3)}' if found else 'no such file'}")
+            problem = f"could be {listing(found, 3)}" if found else "no such file"
+            raise UnreadableImageError(f"{self.folder / named}: {problem}")
         return str(found[0])
 
     def _by_ending(self, depth: int) -> dict[str, list[PurePosixPath]]:

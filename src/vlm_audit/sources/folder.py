@@ -1,12 +1,14 @@
 """A folder of new images, with no table and no labels."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from vlm_audit.errors import AuditError
 from vlm_audit.sources.base import Asking, Listing, Source
+from vlm_audit.sources.dicom.headers import tagged
 from vlm_audit.sources.finder import files_below
 from vlm_audit.sources.grouping import Grouping
 
@@ -27,4 +29,5 @@ class FolderSource(Source):
         names = [str(path) for path in files_below(self.path) if not any(part[0] == "." for part in path.parts)]
         if not names:
             raise AuditError(f"There is no file in {self.path}.")
-        return Listing(pd.DataFrame({"case_id": names, "image": names}))
+        cases = pd.DataFrame({"case_id": names, "image": names})
+        return Listing(cases, facts=partial(tagged, self.path, cases["image"]))

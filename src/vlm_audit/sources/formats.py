@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from vlm_audit.sources.chexpert import ChexpertSource
 from vlm_audit.sources.ddi import DdiSource
+from vlm_audit.sources.dicom.source import DicomSource
 from vlm_audit.sources.mimic_cxr import MimicCxrSource
 from vlm_audit.sources.nih import NihSource
 from vlm_audit.sources.pad_ufes import PadUfesSource
@@ -20,6 +21,7 @@ AnySource = Annotated[
     TableSource
     | ChexpertSource
     | DdiSource
+    | DicomSource
     | MimicCxrSource
     | NihSource
     | PadUfesSource

@@ -11,10 +11,15 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
-from vlm_audit.errors import AuditError
+from vlm_audit.errors import AuditError, require_extra
 
 MAX_PIXELS = 100_000_000
+DECODERS = ("pylibjpeg", "libjpeg", "openjpeg")  # the modules of the `dicom` extra
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
+
+
+class UnreadableImageError(AuditError):
+    """A problem with one file, which a study may choose to skip."""
 
 
 class Decoded(NamedTuple):
@@ -31,12 +36,18 @@ def decode(path: Path, max_side: int = 1024) -> Decoded:
     try:
         image, burned_in = _dicom(path) if is_dicom(path) else (_picture(path), False)
     except UnidentifiedImageError as error:
-        raise AuditError(f"{path}: not an image in a supported format") from error
+        raise UnreadableImageError(f"{path}: not an image in a supported format") from error
+    except AuditError:
+        raise
     except Exception as error:  # decoders raise many kinds of error for a damaged file
-        raise AuditError(f"{path}: {getattr(error, 'strerror', None) or ' '.join(str(error).split())}") from error
+        raise UnreadableImageError(described(path, error)) from error
     image.thumbnail((max_side, max_side), Image.Resampling.LANCZOS, reducing_gap=None)
     image.info = {}
     return Decoded(image, burned_in)
+
+
+def described(path: Path, error: Exception) -> str:
+    return f"{path}: {getattr(error, 'strerror', None) or ' '.join(str(error).split())}"
 
 
 def _check_size(pixels: int, frames: int) -> None:
@@ -68,7 +79,7 @@ def _dicom(path: Path) -> tuple[Image.Image, bool]:
     data = pydicom.dcmread(path)
     _check_size(data.Rows * data.Columns, int(data.get("NumberOfFrames") or 1))
     burned_in = str(data.get("BurnedInAnnotation", "")).strip().upper() == "YES"
-    pixels, kind = data.pixel_array, data.PhotometricInterpretation
+    pixels, kind = _stored_pixels(data), data.PhotometricInterpretation
     if kind == "PALETTE COLOR":
         colours = apply_color_lut(pixels, data)
         return _grey(colours, 0, 255 if colours.max() < 256 else 65535), burned_in
@@ -83,6 +94,16 @@ def _dicom(path: Path) -> tuple[Image.Image, bool]:
         low, high = pixels.min(), pixels.max()
     image = _grey(pixels, low, high)
     return ImageOps.invert(image) if kind == "MONOCHROME1" else image, burned_in
+
+
+def _stored_pixels(data: pydicom.Dataset) -> np.ndarray:
+    if "PixelData" not in data:
+        raise ValueError("its pixels are missing or cut short")
+    try:
+        return data.pixel_array
+    except RuntimeError:  # no decoder that is installed could read it
+        require_extra("dicom", *DECODERS)
+        raise
 
 
 def _grey(pixels: np.ndarray, low: float, high: float) -> Image.Image:

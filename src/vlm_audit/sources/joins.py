@@ -28,18 +28,18 @@ class Join(Settings):
         return settings
 
 
-class _Other(NamedTuple):
+class Other(NamedTuple):
     table: Table
     keys: pd.Series  # of its rows
     wanted: pd.Series  # the key of each row of the main table
-    strict: bool
+    conflicts: Literal["error", "blank"] | None  # None is an error that no setting lifts
 
 
 @dataclass(frozen=True)
 class Joined(Table):
     """A column is taken from the first table that has it."""
 
-    others: tuple[_Other, ...]
+    others: tuple[Other, ...]
 
     def has(self, column: str) -> bool:
         return super().has(column) or any(other.table.has(column) for other in self.others)
@@ -53,25 +53,27 @@ class Joined(Table):
     def lookup(self, column: str) -> pd.Series:
         if super().has(column) or not self.has(column):
             return super().text(column)
-        table, keys, wanted, strict = next(other for other in self.others if other.table.has(column))
+        table, keys, wanted, conflicts = next(other for other in self.others if other.table.has(column))
         wanted, text = wanted[self.cells.index], table.text(column)
         used = pd.Index(wanted.unique()).get_indexer(keys) >= 0
         # A key may repeat, as a patient does in a table of admissions, so long as its value does too.
         filled = text[used & (text != "")]
         first = filled.groupby(keys).first()
         differs = filled.map(canonical) != keys[filled.index].map(first.map(canonical))
-        remedy = "Keep one row for each, or set `conflicts: blank` on the join."
-        table.refuse(differs & strict, filled, f"differs from an earlier row with the same {keys.name}. {remedy}")
+        if conflicts != "blank":
+            remedy = f"Keep one row for each{', or set `conflicts: blank` on the join' if conflicts else ''}."
+            table.refuse(differs, filled, f"differs from an earlier row with the same {keys.name}. {remedy}")
         first = first.drop(keys[differs.index[differs]].unique())
         values = first.reindex(keys[used].unique()).fillna("")
-        return wanted.map(values).astype("str").rename(f"{text.name} (joined from {table.name})")
+        name = text.name if table.name == self.name else f"{text.name} (joined from {table.name})"
+        return wanted.map(values).astype("str").rename(name)
 
 
 def joined(
     table: Table, joins: Sequence[Join], expected: Sequence[str], values: Callable[[Table, str], pd.Series]
 ) -> Table:
     """`values` gives the main table's column for a name or a role."""
-    others: tuple[_Other, ...] = ()
+    others = table.others if isinstance(table, Joined) else ()
     for join in joins:
         ((ours, theirs),) = join.by.items() if isinstance(join.by, dict) else [(join.by, join.by)]
         other = read_table(join.path, [theirs, *expected], join.sheet, join.encoding)
@@ -80,7 +82,7 @@ def joined(
         wanted = values(Joined(table.name, table.header, table.cells, others), ours).map(canonical)
         if set(keys).isdisjoint(wanted):
             other.fail(f"no {theirs} in it matches {table.name}, which has {listing(wanted.unique(), 3)}.")
-        others += (_Other(other, keys, wanted, join.conflicts == "error"),)
+        others += (Other(other, keys, wanted, join.conflicts),)
     return Joined(table.name, table.header, table.cells, others) if others else table
 
 

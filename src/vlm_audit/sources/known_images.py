@@ -2,6 +2,7 @@
 
 import json
 from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ class KnownImages:
     def __init__(self, file: Path | None = None) -> None:
         self._file, self._used = file, dict[str, Inspected]()
         self._known = json.loads(file.read_bytes()) if file and file.is_file() else {}
-        self._decoder = digest(file_digest(Path(images.__file__)), version("pillow"), version("pydicom"))
+        plugins = [name for name in images.DECODERS if find_spec(name)]  # decoders of lossy JPEG round differently
+        self._decoder = digest(file_digest(Path(images.__file__)), version("pillow"), version("pydicom"), plugins)
 
     def inspect(self, path: Path, max_side: int) -> Inspected:
         key = digest(self._decoder, file_state(path), max_side)

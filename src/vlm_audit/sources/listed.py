@@ -22,6 +22,13 @@ LISTS = ("options", "paraphrases")  # roles that may have several columns
 QUESTION_ROLES = ("question", "paraphrase_group", *LISTS)
 
 
+def first_reasons(rows_by_reason: Mapping[str, pd.Series], index: pd.Index) -> pd.Series:
+    reasons = pd.Series(None, index, "str")
+    for reason, rows in rows_by_reason.items():
+        reasons = reasons.mask(reasons.isna() & rows, reason)
+    return reasons
+
+
 class ListedSource(Source):
     columns: dict[str, Labels] = Field(default_factory=dict)
     where: dict[str, Labels] = Field(default_factory=dict)
@@ -47,6 +54,11 @@ class ListedSource(Source):
             if not columns or (columns[1:] and key not in LISTS):
                 raise ValueError(f"source.columns.{key} takes one column")
 
+    def check_asking(self, asking: Asking) -> None:
+        for role, taken in (("question", not asking.own_questions), ("options", asking.options)):
+            if role in self.columns and taken:
+                raise ValueError(f"give `{role}` on the task or under source.columns, and not both")
+
     def names(self, role: str) -> tuple[str, ...]:
         return tuple(self.columns[role]) if role in self.columns else self.usual_columns.get(role, (role,))
 
@@ -59,7 +71,7 @@ class ListedSource(Source):
             "image",
             *["label"] * labelled,
             *self.required,
-            *self.columns,
+            *(role for role in self.columns if labelled or role != "label"),
             *["patient_id"] * self.one_per_patient,
         ):
             self._column(table, role)
@@ -79,17 +91,28 @@ class ListedSource(Source):
         return [name for role in [*ROLES, "question", *grouping.attributes] for name in self.names(role)]
 
     def listed(self, table: Table, asking: Asking, grouping: Grouping) -> Listing:
+        table = self.whole(table, asking, grouping)
+        return self.cases(table, self.reasons(table, asking), asking, grouping)
+
+    def whole(self, table: Table, asking: Asking, grouping: Grouping) -> Table:
+        """With its joins, and with every column that is needed."""
         table = joined(table, self.joins(), self.expected(grouping), self.values)
         self.check(table, asking.labelled)
         if asking.own_questions and not self._has(table, "question"):
             table.fail("give the task a `question`, or name the column of questions under source.columns.question.")
-        filters = {
-            f"filtered by {role}": ~table.matching(self.values(table, role), wanted, f"source.where.{role}")
-            for role, wanted in self.where.items()
-        }
-        reasons = pd.Series(None, table.cells.index, "str")
-        for reason, rows in (self.unwanted(table) | filters).items():
-            reasons = reasons.mask(reasons.isna() & rows, reason)
+        return table
+
+    def reasons(self, table: Table, asking: Asking) -> pd.Series:
+        """Why each row is left out, or null."""
+        filters = {}
+        for role, wanted in self.where.items():
+            values = self.values(table, role)
+            if asking.labelled:  # a batch of new cases need not have every value
+                table.matching(values, wanted, f"source.where.{role}")
+            filters[f"filtered by {role}"] = matches(values, wanted).isna()
+        return first_reasons(self.unwanted(table) | filters, table.cells.index)
+
+    def cases(self, table: Table, reasons: pd.Series, asking: Asking, grouping: Grouping) -> Listing:
         if not asking.labelled:
             return Listing(self._identify(table, asking).assign(set_aside=reasons), facts=partial(self._fact, table))
         for role, wanted in self.training.items():

@@ -4,9 +4,9 @@ from typing import ClassVar, Literal
 
 import pandas as pd
 
+from vlm_audit.sources.ages import as_age, year_of
 from vlm_audit.sources.joins import Join
 from vlm_audit.sources.radiographs import LabellerSource
-from vlm_audit.sources.released import as_age, year_of
 from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import canonical
 

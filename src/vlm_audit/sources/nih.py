@@ -6,7 +6,8 @@ import pandas as pd
 from pydantic import field_validator
 
 from vlm_audit.errors import suggestion
-from vlm_audit.sources.released import ReleasedSource, as_age
+from vlm_audit.sources.ages import ages_of
+from vlm_audit.sources.released import ReleasedSource
 from vlm_audit.sources.tables import Table, heading
 
 FINDINGS = (
@@ -27,7 +28,6 @@ FINDINGS = (
     "No Finding",
 )
 _KNOWN = set(map(heading, FINDINGS))
-_PER_YEAR = {"Y": 1, "M": 12, "W": 52, "D": 365}
 
 
 class NihSource(ReleasedSource):
@@ -64,7 +64,4 @@ class NihSource(ReleasedSource):
             table.refuse(text.isin(unknown), text, 'is not a list of NIH\'s findings joined by "|".')
             labels = {value: "yes" if heading(self.finding) in found else "no" for value, found in findings.items()}
             return text.map({**labels, "": ""})
-        if role == "age":
-            per_year = text.str[-1:].str.upper().map(_PER_YEAR).astype("float64").fillna(1)
-            return as_age(table.numbers(text.str.replace(r"(?i)(\d)[YMWD]$", r"\1", regex=True)) / per_year)
-        return text
+        return ages_of(table, text) if role == "age" else text

@@ -8,8 +8,8 @@ from pydantic import Field
 
 from vlm_audit.errors import suggestion
 from vlm_audit.fields import Names
+from vlm_audit.sources.ages import as_age, year_of
 from vlm_audit.sources.radiographs import RadiographSource
-from vlm_audit.sources.released import as_age, year_of
 from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import NO_VALUE, canonical
 

@@ -13,8 +13,6 @@ from vlm_audit.sources.table import TabularSource
 from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import canonical
 
-OLDEST = 120  # a greater age is an entry error, and counts as missing
-
 
 class ReleasedSource(TabularSource):
     """`path` is the data set's table, or the folder that holds it."""
@@ -68,14 +66,3 @@ def decoded(table: Table, text: pd.Series, meanings: Mapping[str, str]) -> pd.Se
     words = text.map({value: known.get(canonical(value)) for value in text.unique()}).astype("str")
     table.refuse(words.isna(), text, f"is not one of {listing(filter(None, meanings))}.")
     return words
-
-
-def as_age(years: pd.Series) -> pd.Series:
-    return (years // 1).where(years.between(0, OLDEST)).astype("Int64").astype("str").fillna("").rename("age")
-
-
-def year_of(table: Table, column: str) -> pd.Series:
-    text = table.text(column)
-    year = text.str.extract(r"^(\d{4})-?\d\d-?\d\d(?:[.,]0|[ T].*)?$", expand=False)
-    table.refuse(year.isna() & (text != ""), text, "is not a date like 20140915.")
-    return year.astype("float64")

@@ -30,11 +30,6 @@ class TabularSource(ListedSource):
     def files(self) -> list[Path]:
         return [*self.table_paths(), *super().files()]
 
-    def check_asking(self, asking: Asking) -> None:
-        for role, taken in (("question", not asking.own_questions), ("options", asking.options)):
-            if role in self.columns and taken:
-                raise ValueError(f"give `{role}` on the task or under source.columns, and not both")
-
     def read(self, asking: Asking, grouping: Grouping, seed: int) -> Listing:
         return self.listed(self.table(self.expected(grouping)), asking, grouping)
 

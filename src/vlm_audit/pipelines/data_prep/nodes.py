@@ -12,6 +12,7 @@ from vlm_audit.pipelines.data_prep.subsets import draw_subset
 from vlm_audit.sources.base import Listing
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.finder import ImageFinder
+from vlm_audit.sources.images import UnreadableImageError
 from vlm_audit.sources.known_images import KnownImages
 from vlm_audit.sources.scope import outside
 from vlm_audit.study import Task
@@ -39,21 +40,22 @@ def _prepare(task: Task, seed: int, known: KnownImages) -> tuple[pd.DataFrame, d
     source = task.source.read(task.asking, task, seed)
     listed = source.cases.assign(training=source.cases.get("training", False))
     chosen = pd.concat([draw_subset(listed[~listed["training"]], task, seed), listed[listed["training"]]])
-    cases = _readable(_inspected(chosen.sort_values("case_id"), source, task, known), task)
+    cases = _readable(_inspected(chosen.sort_values("case_id"), source, task, known), source.damaged, task)
     # Empty slices are the same in every patient, and link none.
     telling = cases.assign(image_id=cases["image_id"].mask(cases.pop("black").astype(bool)))
     cases["cluster"] = clusters(telling)
     excluded = {
         **source.excluded,
         "not in the subset": len(source.cases) - len(chosen),
-        "unreadable image": len(chosen) - len(cases),
+        "unreadable image": len(chosen) - len(cases) + len(source.damaged),
     }
     return cases, {
-        "rows in the source": len(source.cases) + sum(source.excluded.values()),
+        source.counted: len(cases) + sum(excluded.values()),
         **{f"left out: {reason}": count for reason, count in excluded.items()},
         "held for fitting DualRead": int(cases["training"].sum()),
         "audited": int((~cases["training"]).sum()),
         **_repeated_images(telling[~telling["training"]]),
+        **source.besides,
     }
 
 
@@ -89,7 +91,7 @@ def _inspected(cases: pd.DataFrame, source: Listing, task: Task, known: KnownIma
         try:
             image = finder.find(name)
             return {"image": image, **known.inspect(finder.folder / image, task.max_side)._asdict()}
-        except AuditError as error:
+        except UnreadableImageError as error:
             return {"problem": str(error)}
         except OSError as error:  # a link to nothing
             return {"problem": f"{error.filename}: {error.strerror}"}
@@ -102,10 +104,12 @@ def _inspected(cases: pd.DataFrame, source: Listing, task: Task, known: KnownIma
     return cases.assign(**columns.fillna({"image": cases["image"]}))
 
 
-def _readable(cases: pd.DataFrame, task: Task) -> pd.DataFrame:
-    if len(problems := cases["problem"].dropna()):
-        unreadable, images = cases["image"][problems.index].nunique(), cases["image"].nunique()
-        summary = f"{unreadable} of {images} images cannot be read:\n  " + listing(problems.unique(), 20, "\n  ")
+def _readable(cases: pd.DataFrame, damaged: list[str], task: Task) -> pd.DataFrame:
+    if len(problems := cases["problem"].dropna()) or damaged:
+        unreadable = cases["image"][problems.index].nunique() + len(damaged)
+        images = cases["image"].nunique() + len(damaged)
+        lines = listing([*problems.unique(), *damaged], 20, "\n  ")
+        summary = f"{unreadable} of {images} images cannot be read:\n  {lines}"
         if cases["problem"][~cases["training"]].notna().all():
             raise AuditError(f"none of the {unreadable} images can be read. Check source.images. {problems.iloc[0]}")
         if not task.skip_unreadable:

@@ -14,7 +14,7 @@ from pydantic import Field, PositiveFloat, field_validator
 from vlm_audit.errors import AuditError, concerning, listing
 from vlm_audit.fields import Labels, OneOrMore, ProjectPath, Share
 from vlm_audit.files import digest, file_state, replacing
-from vlm_audit.sources.base import Asking, Listing
+from vlm_audit.sources.base import Asking, Listing, Source
 from vlm_audit.sources.grouping import Grouping
 from vlm_audit.sources.listed import ListedSource
 from vlm_audit.sources.tables import Table
@@ -44,6 +44,9 @@ class VolumesSource(ListedSource):
 
     def folder(self) -> Path:
         return self.images
+
+    def check_asking(self, asking: Asking) -> None:
+        Source.check_asking(self, asking)
 
     def preprocessing(self) -> dict[str, Any]:
         sequences = sorted(map(str.upper, self.sequences)) if self.sequences else "all"

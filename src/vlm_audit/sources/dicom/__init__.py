@@ -1,0 +1,1 @@
+"""A PACS export, joined to a sheet of labels."""
