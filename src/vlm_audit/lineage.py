@@ -22,6 +22,8 @@ from vlm_audit.sources.base import Source
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import DualRead
 
+TRIMMED = "trimmed"  # in the stamp of a table that `vlm-audit delete` has taken rows from
+
 
 def content_digest(table: pd.DataFrame) -> str:
     rows = pd.util.hash_pandas_object(table, index=False, categorize=len(table) > 1000).to_numpy()
@@ -70,6 +72,8 @@ class Lineage:
         stamp = self.catalog.get(name).stamp()
         if stamp is None:
             return "has not been made yet"
+        if stamp.get(TRIMMED):
+            return "is stale: cases have been deleted from it"
         then = stamp.get("inputs", {})
         for source, now in self.inputs_of(self.makers[name]).items():
             if then.get(source) != now:

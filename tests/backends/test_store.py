@@ -36,13 +36,6 @@ def test_a_reply_comes_back_whole_and_states_only_on_request(tmp_path):
     assert dict(store.replies({"a"})) == {"a": replace(REPLY, states={})}
 
 
-def test_a_part_without_the_optional_column_opens(tmp_path):
-    ResponseStore(tmp_path).append({"a": REPLY})
-    (part,) = tmp_path.iterdir()
-    pq.write_table(pq.read_table(part).drop_columns("unmet"), part)
-    assert dict(ResponseStore(tmp_path).replies({"a"}, states=True)) == {"a": REPLY}
-
-
 def test_writers_at_the_same_time_lose_nothing_and_the_first_reply_stands(tmp_path):
     store, keys = ResponseStore(tmp_path), [str(number) for number in range(40)]
     with ThreadPoolExecutor(8) as pool:

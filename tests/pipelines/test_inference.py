@@ -22,6 +22,7 @@ class Run:
         self.tasks = {"effusion": Task.model_validate(TASK, context={"root": project.root})}
         self.cases, self.store = prepare_cases(self.tasks, 0)[0], ResponseStore(project.root / "store")
         self.model = {"backend": "openai", "model": "reader", "base_url": url, "retries": 0, "concurrency": 1}
+        self.cluster = Cluster(folder=project.root / "jobs")
 
     def ask(self, seed=0, allow_hosts=(), protocol=None, max_cost=None, **model):
         study = ({"reader": OpenAIModel(**{**self.model, **model})}, self.tasks, Protocol(**protocol or {}), seed)
@@ -29,7 +30,7 @@ class Run:
         whole = Study(
             name="s", models="reader", tasks="effusion", seed=seed, allow_hosts=allow_hosts, max_cost=max_cost
         )
-        for part in nodes.ask_models(self.manifest, self.cases, self.store, *study[:3], whole, Cluster(folder=".")):
+        for part in nodes.ask_models(self.manifest, self.cases, self.store, *study[:3], whole, self.cluster):
             self.store.append(part)
 
     def predictions(self):

@@ -19,7 +19,7 @@ import pyarrow.parquet as pq
 
 from vlm_audit.backends.types import SOFTWARE, Completion, Reply, Token
 from vlm_audit.errors import AuditError
-from vlm_audit.files import replacing
+from vlm_audit.files import digest, replacing
 
 FORMAT = b"1"
 _SOFTWARE = b"vlm_audit.software"  # in each part's metadata
@@ -90,6 +90,21 @@ class ResponseStore:
                 row["states"] = dict(row.get("states", ()))
                 yield row.pop("key"), Reply(completions, tokens, **row)
 
+    def delete(self, keys: Collection[str]) -> None:
+        """Each part with any of these keys gives way to one without them, in the same place in the order.
+
+        That has another name, since readers remember what a name holds. It has the same one each time, so an
+        interrupted deletion leaves no second copy once it is repeated.
+        """
+        doomed = pa.array(list(keys), pa.string())
+        for name in [self._names[part] for part in self._found(keys)["part"].unique().to_pylist()]:
+            table = pq.read_table(self.folder / name)
+            if len(kept := table.filter(pc.invert(pc.is_in(table["key"], value_set=doomed)))):
+                successor = f"{name.partition('-')[0]}-{digest(name, kept['key'].to_pylist())[:12]}.parquet"
+                with replacing(self.folder / successor) as draft:
+                    pq.write_table(kept, draft, compression="zstd")
+            (self.folder / name).unlink()
+
     def _parts(self, keys: Collection[str], columns: Sequence[str]) -> Iterator[pa.Table]:
         """Where two jobs stored one key, the earlier part wins."""
         found = self._found(keys)
@@ -132,14 +147,11 @@ def _read(path: Path, columns: list[str]) -> pa.Table:
         with pq.ParquetFile(path) as part:
             if (part.metadata.metadata or {}).get(b"vlm_audit.format") != FORMAT:
                 raise AuditError(f"{path} is not in a format that this version reads. Upgrade vlm-audit.")
-            table = part.read(columns, use_threads=False)
+            return part.read(columns, use_threads=False)
     except (pa.ArrowInvalid, OSError) as error:
         raise AuditError(
             f"{path} cannot be read ({error}). Restore it, or move it away and run inference again."
         ) from error
-    if "unmet" in set(columns) - set(table.column_names):  # the format's one optional column
-        table = table.append_column("unmet", pa.array([[]] * len(table), SCHEMA.field("unmet").type))
-    return table
 
 
 def _completions(column: pa.ChunkedArray) -> Iterator[list[Completion]]:

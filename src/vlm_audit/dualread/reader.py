@@ -1,12 +1,12 @@
 """A fitted reader: the confidences that it gives, and its file. Using one takes NumPy alone."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
@@ -16,6 +16,7 @@ from vlm_audit.dualread.evidence import Evidence
 from vlm_audit.errors import AuditError
 from vlm_audit.files import digest
 from vlm_audit.schemas import DUALREAD
+from vlm_audit.sources.values import canonical
 
 FORMAT = "1"
 PROBES = ("pre", "post", "baseline")
@@ -56,8 +57,11 @@ def confidences(tensors: Tensors, evidence: Evidence) -> dict[str, np.ndarray]:
     return {signal: expit(values).round(12) for signal, values in named.items()}
 
 
-def marks(names: Iterable[str]) -> np.ndarray:
-    return np.array([int(digest(name)[:15], 16) for name in names], np.int64)
+def marks(cases: pd.DataFrame) -> np.ndarray:
+    """A hash of each case's image, and one of its patient. A case with no patient has its image twice."""
+    images = "image " + cases["image_id"]
+    patients = ("patient " + cases["patient_id"].map(canonical, na_action="ignore").astype("str")).fillna(images)
+    return np.array([[int(digest(name)[:15], 16) for name in names] for names in (images, patients)], np.int64).T
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from vlm_audit import schemas
 from vlm_audit.analysis.slices import Row
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.dualread.fitting import cross_fitted, fit, why_unfit
-from vlm_audit.dualread.reader import PROBES, Origin, Reader, read_reader
+from vlm_audit.dualread.reader import PROBES, Origin, Reader, marks, read_reader
 from vlm_audit.errors import AuditError, concerning, listing
 from vlm_audit.files import file_name
 from vlm_audit.frames import split_by
@@ -139,7 +139,7 @@ def _fitted(seen: Observed, name: str, task: Task, folds: int, seed: int) -> _Ou
     origin = Origin(
         weights=seen.weights, task=name, max_side=task.max_side, cases=len(correct), patients=patients.count
     )
-    reader = Reader(fit(evidence, correct, patients) | {"seen": np.unique(seen.marks()[used])}, origin)
+    reader = Reader(fit(evidence, correct, patients) | {"seen": np.unique(marks(seen.rows)[used])}, origin)
     if apart:
         note, signals = "fitted to the training split", seen.read_by(reader)
     else:

@@ -9,7 +9,6 @@ from vlm_audit.backends.store import ResponseStore
 from vlm_audit.dualread.evidence import Evidence
 from vlm_audit.dualread.reader import Reader, confidences, marks
 from vlm_audit.schemas import ANSWERS, ORIGINAL
-from vlm_audit.sources.values import canonical
 
 SEEN = "the reader was fitted to this image or patient"
 
@@ -22,14 +21,6 @@ class Observed:
     evidence: Evidence  # of the answered rows
     weights: str
 
-    def marks(self) -> np.ndarray:
-        """Each row's image and patient. A row with no patient has its image twice."""
-        images = "image " + self.rows["image_id"]
-        patients = ("patient " + self.rows["patient_id"].map(canonical, na_action="ignore").astype("str")).fillna(
-            images
-        )
-        return np.stack([marks(images), marks(patients)], axis=1)
-
     def with_scores(self, scores: dict[str, np.ndarray], reader: str) -> dict[str, pd.DataFrame]:
         """By signal, the rows of the cases that are audited."""
         index = self.rows.index[self.answered]
@@ -40,7 +31,7 @@ class Observed:
 
     def read_by(self, reader: Reader) -> dict[str, pd.DataFrame]:
         """The same, with no confidence for a case whose image or patient the reader saw."""
-        seen = np.isin(self.marks()[~self.training], reader.tensors["seen"]).any(axis=1)
+        seen = np.isin(marks(self.rows)[~self.training], reader.tensors["seen"]).any(axis=1)
         return {
             signal: rows.assign(confidence=rows["confidence"].mask(seen), note=rows["note"].mask(seen, SEEN))
             for signal, rows in self.with_scores(confidences(reader.tensors, self.evidence), reader.id).items()

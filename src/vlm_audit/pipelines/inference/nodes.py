@@ -15,6 +15,7 @@ from vlm_audit.errors import AuditError, IncompleteStoreError, concerning, listi
 from vlm_audit.pipelines.inference.cluster import check_cluster, run_sharded
 from vlm_audit.pipelines.inference.forecast import forecast
 from vlm_audit.pipelines.inference.jobs import Job, Part, backend_of
+from vlm_audit.pipelines.inference.ledger import record
 from vlm_audit.pipelines.inference.plan import planner
 from vlm_audit.pipelines.inference.spending import Meter, check_prices
 from vlm_audit.study import Cluster, Model, Protocol, Study, Task
@@ -47,6 +48,7 @@ def ask_models(
     cluster: Cluster,
 ) -> Iterator[Part]:
     """Yield new replies for the store. Every model is checked before the first is loaded or called."""
+    record(manifest, cases, store, study.name, cluster.folder)
 
     def planned(name: str) -> set[str]:
         return set(manifest["key"][manifest["model"] == name])
