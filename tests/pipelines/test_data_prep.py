@@ -46,6 +46,30 @@ def test_values_as_people_type_them(prepare):
     assert flow == {"rows in the source": 4, "left out: no label": 1, "audited": 3}
 
 
+def test_a_group_is_one_however_it_was_typeset(prepare):
+    rows = "a.png,yes,1,Zo\u00eb's\nb.png,no,2,Zoe\u0308\u2019s\nc.png,no,3,Zo\u00eb's\nd.png,no,4,#N/A\n"
+    cases, _ = prepare("file,finding,patient,site\n" + rows, groups=["site"])
+    assert cases["group:site"].tolist() == ["Zo\u00eb's"] * 3 + ["(missing)"]
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "expected"),
+    [
+        (["007", "1002"], ["7", "1002"], ["F", "M"]),
+        (["7", "1002"], ["007", "1002"], ["F", "M"]),
+        (["007", "7"], ["007", "7"], ["F", "M"]),
+        (["007", "7"], ["007", "8"], ["F", "(missing)"]),
+        (["012", "7"], ["007", "7"], ["(missing)", "M"]),
+        (["NA", "8"], ["NA", "8"], ["(missing)", "M"]),
+    ],
+)
+def test_a_join_finds_an_id_that_lost_its_zeros_and_no_other(prepare, tmp_path, ours, theirs, expected):
+    (tmp_path / "patients.csv").write_text("patient,sex\n{},F\n{},M\n".format(*theirs))
+    source = {"join": {"path": "patients.csv", "by": "patient"}}
+    cases, _ = prepare("file,finding,patient\na.png,yes,{}\nb.png,no,{}\n".format(*ours), source)
+    assert cases["group:sex"].tolist() == expected
+
+
 def test_labels_are_mapped_and_rows_filtered_and_counted(prepare):
     rows = "a.png,wet,1,F,PA\nb.png,dry,2,F,pa\nc.png,-1.0,3,F,PA\nd.png,odd,4,F,AP\n"
     source = {"labels": {"wet": True, "dry": "no", -1: None}, "where": {"view": "PA"}}

@@ -129,6 +129,7 @@ def test_accession_numbers_as_a_spreadsheet_leaves_them(hospital, tags, cells):
     [
         ([[7, "yes"]], 'row 2: Accession "7" fits several values of AccessionNumber'),
         ([["1.2E+15", "yes"]], "row 2: .* a spreadsheet has rounded"),
+        ([[1234567890123451, "yes"]], "row 2: .* a spreadsheet has rounded"),
         ([["B1", "yes"]], "no Accession in it is the AccessionNumber of an image"),
         ([["B1", "yes"], ["A1", "maybe"]], 'labels.xlsx, row 3: Effusion "maybe" is not one of yes, no'),
         ([["A1", "yes"], ["a1", "no"]], 'row 3: Effusion "no" differs from an earlier row with the same Accession'),

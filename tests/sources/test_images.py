@@ -1,11 +1,18 @@
+import struct
+import zlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
-from pydicom import Dataset
+from pydicom import Dataset, uid
+from pydicom.data import get_testdata_file
+from pydicom.encaps import encapsulate
 from pydicom.uid import SecondaryCaptureImageStorage
 
+from tests.pacs import jpeg_lossless, write_image
 from vlm_audit.errors import AuditError
-from vlm_audit.sources import images
+from vlm_audit.sources import limits
 from vlm_audit.sources.finder import ImageFinder
 from vlm_audit.sources.images import decode
 
@@ -51,12 +58,13 @@ def test_dicom_is_rescaled_windowed_and_inverted_once(tmp_path, kind, stored, ta
     assert decode(tmp_path / "IM0001").burned_in
 
 
-def test_a_photograph_is_upright_and_loses_its_metadata(tmp_path):
+@pytest.mark.parametrize("name", ["i.png", "i.tiff"])
+def test_a_photograph_is_upright_and_loses_its_metadata(tmp_path, name):
     exif = Image.Exif()
     exif.update({274: 6, 315: "a name"})
-    Image.fromarray(np.array([[10, 20]], np.uint8)).save(tmp_path / "i.png", exif=exif)
-    assert greys(tmp_path / "i.png") == [[10], [20]]
-    decode(tmp_path / "i.png").image.save(tmp_path / "sent.png")
+    Image.fromarray(np.array([[10, 20]], np.uint8)).save(tmp_path / name, exif=exif)
+    assert greys(tmp_path / name) == [[10], [20]]
+    decode(tmp_path / name).image.save(tmp_path / "sent.png")
     assert b"a name" not in (tmp_path / "sent.png").read_bytes()
 
 
@@ -82,7 +90,7 @@ def test_large_images_are_reduced_and_named_by_their_pixels(tmp_path):
     )
 
 
-def test_damaged_stacked_and_oversized_files_are_refused(tmp_path, monkeypatch):
+def test_damaged_and_stacked_files_are_refused(tmp_path):
     image = Image.effect_noise((64, 64), 50)
     image.save(tmp_path / "whole.png")
     image.save(tmp_path / "stack.tiff", save_all=True, append_images=[image])
@@ -91,9 +99,6 @@ def test_damaged_stacked_and_oversized_files_are_refused(tmp_path, monkeypatch):
     for name, expected in [("cut.png", "truncated"), ("text.png", "not an image"), ("stack.tiff", "2 frames")]:
         with pytest.raises(AuditError, match=expected):
             decode(tmp_path / name)
-    monkeypatch.setattr(images, "MAX_PIXELS", 1000)
-    with pytest.raises(AuditError, match="over the limit"):
-        decode(tmp_path / "whole.png")
 
 
 def test_the_finder_never_takes_another_patients_file(tmp_path):
@@ -105,3 +110,99 @@ def test_the_finder_never_takes_another_patients_file(tmp_path):
     for name, expected in [("view.jpg", "could be"), ("p3/view.jpg", "no such file"), ("1.2.5", "no such file")]:
         with pytest.raises(AuditError, match=expected):
             finder.find(name)
+
+
+@pytest.mark.parametrize(
+    "syntax",
+    [uid.JPEGLosslessSV1, uid.JPEG2000Lossless, uid.RLELossless, uid.DeflatedExplicitVRLittleEndian],
+    ids=lambda syntax: syntax.keyword,
+)
+def test_compressed_dicom_gives_the_stored_pixels(tmp_path, syntax):
+    stored = np.random.default_rng(0).integers(0, 4096, (40, 50))
+    write_image(tmp_path / "IM1", stored, syntax, PhotometricInterpretation="MONOCHROME1")
+    assert greys(tmp_path / "IM1") == (255 - np.round(stored / 4095 * 255)).tolist()
+
+
+def sample(name):
+    """Files that other toolkits wrote, which pydicom ships."""
+    return np.asarray(decode(Path(get_testdata_file(name, download=False))).image).astype(int)
+
+
+@pytest.mark.parametrize(
+    ("compressed", "plain", "error"),
+    [
+        ("SC_rgb_jpeg_gdcm.dcm", "SC_rgb_rle.dcm", 0),  # JPEG-lossless
+        ("MR_small_jpeg_ls_lossless.dcm", "MR_small.dcm", 0),
+        ("MR_small_jp2klossless.dcm", "MR_small.dcm", 0),
+        ("MR_small_bigendian.dcm", "MR_small.dcm", 0),
+        ("SC_rgb_jpeg_dcmtk.dcm", "SC_rgb_rle.dcm", 10),  # lossy, and in YBR
+    ],
+)
+def test_other_toolkits_compression_gives_the_same_picture(compressed, plain, error):
+    assert sample(plain).std() > 30
+    assert np.abs(sample(compressed) - sample(plain)).max() <= error
+
+
+def test_a_palette_dicom_shows_its_colours(tmp_path):
+    tags = {"PhotometricInterpretation": "PALETTE COLOR"}
+    for colour, shades in {"Red": [65535, 0], "Green": [0, 32896], "Blue": [0, 65535]}.items():
+        tags[f"{colour}PaletteColorLookupTableDescriptor"] = [2, 0, 16]
+        tags[f"{colour}PaletteColorLookupTableData"] = np.array(shades, "<u2").tobytes()
+    write_image(tmp_path / "IM1", [[0, 1]], uid.ExplicitVRLittleEndian, **tags)
+    assert np.asarray(decode(tmp_path / "IM1").image).tolist() == [[[255, 0, 0], [0, 128, 255]]]
+
+
+@pytest.mark.parametrize(
+    "tags", [{"WindowCenter": None}, {"RescaleSlope": None, "RescaleIntercept": None}, {"VOILUTFunction": ""}]
+)
+def test_a_blank_tag_is_no_value(tmp_path, tags):
+    write_image(tmp_path / "IM1", [[0, 2048, 4095]], **tags)
+    assert greys(tmp_path / "IM1") == [[0, 128, 255]]
+
+
+def test_a_whole_file_with_half_a_jpeg_stream_is_refused(tmp_path):
+    stored = np.random.default_rng(0).integers(0, 4096, (40, 40))
+    write_image(tmp_path / "IM1", stored, PixelData=encapsulate([jpeg_lossless(stored)[:1500]]))
+    with pytest.raises(AuditError, match="cut short"):
+        decode(tmp_path / "IM1")
+
+
+def test_a_scanned_film_whose_zero_is_white(tmp_path):
+    Image.fromarray(np.array([[0, 65535]], np.uint16)).save(tmp_path / "i.tiff", tiffinfo={262: 0})
+    assert greys(tmp_path / "i.tiff") == [[255, 0]]
+
+
+def png(path, width, height, bits, kind, rows):
+    def chunk(name, data):
+        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
+
+    header = chunk(b"IHDR", struct.pack(">IIBB3x", width, height, bits, kind))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b""))
+    return path
+
+
+def test_deep_colour_is_never_shown_black(tmp_path):
+    assert greys(png(tmp_path / "i.png", 1, 1, 16, 2, b"\0" + b"\x80\x00" * 3)) == [[128]]
+    with pytest.raises(AuditError, match="nearly black"):
+        decode(png(tmp_path / "i.png", 1, 1, 16, 2, b"\0" + b"\x0f\xff" * 3))
+
+
+@pytest.mark.parametrize("side", [10_001, 60_000])
+def test_an_oversized_image_is_refused_by_its_header(tmp_path, side):
+    write_image(tmp_path / "IM1", [[0]], Rows=side, Columns=side)
+    for path in (tmp_path / "IM1", png(tmp_path / "i.png", side, side, 8, 0, b"")):
+        with pytest.raises(AuditError, match="over the limit of 100,000,000 pixels"):
+            decode(path)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian])
+def test_a_file_is_limited_by_its_unpacked_size(tmp_path, monkeypatch, syntax):
+    write_image(tmp_path / "IM1", np.zeros((100, 100)), syntax)
+    monkeypatch.setattr(limits, "IMAGE_BYTES", 5000)
+    with pytest.raises(AuditError, match="over the limit of 5,000 bytes"):
+        decode(tmp_path / "IM1")
+
+
+def test_an_accent_is_found_however_the_disk_stores_it(tmp_path):
+    (tmp_path / "Mu\u0308ller.png").touch()
+    assert (tmp_path / ImageFinder(tmp_path).find("M\u00fcller.png")).is_file()

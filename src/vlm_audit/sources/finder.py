@@ -1,6 +1,7 @@
 """Finding the file that a table's row names."""
 
 import os
+import unicodedata
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 from threading import Lock
@@ -17,7 +18,7 @@ def without_suffix(name: str) -> str:
 
 
 def _ending(path: PurePosixPath, depth: int) -> str:
-    return without_suffix("/".join(path.parts[-depth:])).casefold()
+    return unicodedata.normalize("NFC", without_suffix("/".join(path.parts[-depth:]))).casefold()
 
 
 class ImageFinder:

@@ -87,6 +87,7 @@ class Grouping(Settings):
         if name in self.cuts:
             numbers = table.numbers(text, f"It must be one, or blank, to be cut by `cuts.{name}`.", large=True)
             return cut(numbers, self.cuts[name]).astype("str").fillna(MISSING)
+        text = text.replace("#N/A", "")  # a lookup that found nothing
         groups = unify(text, lambda value: canonical(value) if truth(value) is None else str(truth(value)))
         if (count := groups.nunique()) > MAX_GROUPS:
             table.fail(

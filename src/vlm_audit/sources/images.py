@@ -2,20 +2,26 @@
 
 import hashlib
 import warnings
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pydicom
 from PIL import Image, ImageOps, UnidentifiedImageError
+from pydicom import uid
+from pydicom.filereader import read_file_meta_info
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
 from vlm_audit.errors import AuditError, require_extra
+from vlm_audit.sources import limits
 
-MAX_PIXELS = 100_000_000
 DECODERS = ("pylibjpeg", "libjpeg", "openjpeg")  # the modules of the `dicom` extra
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
+_JPEG_SYNTAXES = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *uid.JPEG2000TransferSyntaxes)
+_WHITE_IS_ZERO = (262, 0)  # a TIFF's tag, and its value
 
 
 class UnreadableImageError(AuditError):
@@ -34,6 +40,7 @@ class Decoded(NamedTuple):
 def decode(path: Path, max_side: int = 1024) -> Decoded:
     """Upright, no longer than `max_side`, and with none of the file's metadata."""
     try:
+        limits.check(path.stat().st_size, limits.IMAGE_BYTES, "bytes")
         image, burned_in = _dicom(path) if is_dicom(path) else (_picture(path), False)
     except UnidentifiedImageError as error:
         raise UnreadableImageError(f"{path}: not an image in a supported format") from error
@@ -50,55 +57,82 @@ def described(path: Path, error: Exception) -> str:
     return f"{path}: {getattr(error, 'strerror', None) or ' '.join(str(error).split())}"
 
 
-def _check_size(pixels: int, frames: int) -> None:
-    if pixels > MAX_PIXELS:
-        raise ValueError(f"{pixels:,} pixels is over the limit of {MAX_PIXELS:,}")
+def read_dicom(path: Path, **settings: Any) -> pydicom.Dataset:
+    """pydicom unpacks a deflated file whole, even for its header, so that is measured first."""
+    meta = read_file_meta_info(path)
+    if meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
+        limits.check_unpacked(_inflated(path, 144 + meta.FileMetaInformationGroupLength), limits.IMAGE_BYTES)
+    return pydicom.dcmread(path, **settings)
+
+
+def _inflated(path: Path, start: int) -> Iterator[bytes]:
+    stream = zlib.decompressobj(-zlib.MAX_WBITS)
+    with path.open("rb") as file:
+        file.seek(start)
+        while chunk := file.read(2**14):
+            yield stream.decompress(chunk)
+
+
+def _check_size(pixels: float, frames: int) -> None:
+    limits.check(pixels, limits.PIXELS, "pixels")
     if frames > 1:
         raise ValueError(f"it has {frames} frames, and a case is one image")
 
 
 def _picture(path: Path) -> Image.Image:
-    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
-        opened = Image.open(path, formats=_FORMATS)
-    with opened:
+    # Given a path, Pillow maps the file into memory, which scrambles a TIFF that is to be turned.
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        try:
+            opened = Image.open(file, formats=_FORMATS)
+        except Image.DecompressionBombError:  # Pillow's own limit is above ours
+            _check_size(np.inf, 1)
         # A camera's JPEG may carry a preview as a second frame.
         _check_size(opened.width * opened.height, 1 if opened.format == "MPO" else getattr(opened, "n_frames", 1))
+        deep = any(";16" in str(tile.args) for tile in opened.tile)
         image = ImageOps.exif_transpose(opened)
     if image.mode.startswith(("I", "F")):
         pixels = np.asarray(image)
         if image.mode == "F" or pixels.min() < 0:
-            return _grey(pixels, pixels.min(), pixels.max())
-        # These files do not say how many of their bits are used.
-        return _grey(pixels, 0, 2 ** max(8, int(pixels.max()).bit_length()) - 1)
+            image = _scaled(pixels, pixels.min(), pixels.max())
+        else:  # these files do not say how many of their bits are used
+            image = _scaled(pixels, 0, 2 ** max(8, int(pixels.max()).bit_length()) - 1)
+        return ImageOps.invert(image) if _WHITE_IS_ZERO in getattr(opened, "tag_v2", {}).items() else image
+    if deep and np.asarray(image.convert("RGB")).max() < 64:  # Pillow keeps the high byte of each colour
+        raise ValueError("its colours use few of their 16 bits, and would be nearly black. Save it as grey or 8-bit")
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
 def _dicom(path: Path) -> tuple[Image.Image, bool]:
-    data = pydicom.dcmread(path)
-    _check_size(data.Rows * data.Columns, int(data.get("NumberOfFrames") or 1))
+    data = read_dicom(path)
+    for tag in [element.tag for element in data.group_dataset(0x28) if element.is_empty]:
+        del data[tag]  # pydicom would take a blank slope or window for a value
     burned_in = str(data.get("BurnedInAnnotation", "")).strip().upper() == "YES"
     pixels, kind = _stored_pixels(data), data.PhotometricInterpretation
     if kind == "PALETTE COLOR":
         colours = apply_color_lut(pixels, data)
-        return _grey(colours, 0, 255 if colours.max() < 256 else 65535), burned_in
+        return _scaled(colours, 0, 255 if colours.max() < 256 else 65535), burned_in
     if pixels.ndim == 3:
-        return _grey(pixels, 0, 2**data.BitsStored - 1), burned_in
+        return _scaled(pixels, 0, 2**data.BitsStored - 1), burned_in
     pixels = apply_modality_lut(pixels, data)
-    if data.get("VOILUTSequence") or data.get("WindowWidth"):
+    if data.get("VOILUTSequence") or (data.get("WindowWidth") and "WindowCenter" in data):
         # The window's own ends are black and white, whether or not this image reaches them.
         low, high = apply_voi_lut(np.array([-(2**30), 2**30]), data)
         pixels = apply_voi_lut(pixels.round().astype(np.int64) if data.get("VOILUTSequence") else pixels, data)
     else:
         low, high = pixels.min(), pixels.max()
-    image = _grey(pixels, low, high)
+    image = _scaled(pixels, low, high)
     return ImageOps.invert(image) if kind == "MONOCHROME1" else image, burned_in
 
 
 def _stored_pixels(data: pydicom.Dataset) -> np.ndarray:
     if "PixelData" not in data:
-        raise ValueError("its pixels are missing or cut short")
+        raise ValueError("it is a DICOM file with no pixels, or one that is cut short")
+    _check_size(data.Rows * data.Columns, int(data.get("NumberOfFrames") or 1))
+    # libjpeg makes up the rest of a stream that stops before its end marker.
+    if data.file_meta.TransferSyntaxUID in _JPEG_SYNTAXES and b"\xff\xd9" not in data.PixelData.rstrip(b"\0")[-16:]:
+        raise ValueError("its compressed pixels are cut short")
     try:
         return data.pixel_array
     except RuntimeError:  # no decoder that is installed could read it
@@ -106,8 +140,11 @@ def _stored_pixels(data: pydicom.Dataset) -> np.ndarray:
         raise
 
 
-def _grey(pixels: np.ndarray, low: float, high: float) -> Image.Image:
+def _scaled(pixels: np.ndarray, low: float, high: float) -> Image.Image:
     if not np.isfinite(pixels).all():
         raise ValueError("some pixels are not numbers")
-    scaled = (pixels.astype(np.float64) - float(low)) / (float(high) - float(low) or 1)
-    return Image.fromarray(np.round(255 * scaled.clip(0, 1)).astype(np.uint8)).convert("RGB")
+    shades = pixels.astype(np.float64)  # changed in place, since a mammogram's are 240 MB
+    shades -= float(low)
+    shades /= float(high) - float(low) or 1
+    shades *= 255
+    return Image.fromarray(shades.clip(0, 255, out=shades).round(out=shades).astype(np.uint8)).convert("RGB")

@@ -9,7 +9,9 @@ from pydantic import Field, model_validator
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, ProjectPath, Settings
-from vlm_audit.sources.tables import Table, heading, read_table
+from vlm_audit.sources.keys import restored
+from vlm_audit.sources.table_files import read_table
+from vlm_audit.sources.tables import Table, heading
 from vlm_audit.sources.values import canonical
 
 
@@ -77,9 +79,9 @@ def joined(
     for join in joins:
         ((ours, theirs),) = join.by.items() if isinstance(join.by, dict) else [(join.by, join.by)]
         other = read_table(join.path, [theirs, *expected], join.sheet, join.encoding)
-        other = other.only(other.text(theirs) != "")
-        keys = other.text(theirs).map(canonical)
-        wanted = values(Joined(table.name, table.header, table.cells, others), ours).map(canonical)
+        own = values(Joined(table.name, table.header, table.cells, others), ours)
+        keys = restored(other, other.text(theirs), own)
+        other, keys, wanted = other.only(keys != ""), keys[keys != ""], restored(table, own, keys)
         if set(keys).isdisjoint(wanted):
             other.fail(f"no {theirs} in it matches {table.name}, which has {listing(wanted.unique(), 3)}.")
         others += (Other(other, keys, wanted, join.conflicts),)

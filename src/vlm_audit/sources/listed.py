@@ -192,6 +192,7 @@ class ListedSource(Source):
             cases["question"] = questions.in_one_spelling(given["question"])
             cases["case_id"] = (given["image"] + " | " + given["question"]).rename("the image and question")
         case_ids = cases["case_id"] = given.get("case_id", cases["case_id"])
+        table.refuse_broken_ids(case_ids)
         table.refuse(case_ids.duplicated(), case_ids, "appears twice. Each case needs its own id (columns.case_id).")
         if "patient_id" in given:
             cases["patient_id"] = table.ids(given["patient_id"])

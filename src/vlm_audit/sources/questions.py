@@ -14,6 +14,7 @@ from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import NO_VALUE, canonical, match_option, normalised, unify
 
 _YES_OR_NO = {"yes": "yes", "no": "no", "true": "yes", "false": "no"}
+_LETTERS = [*"abcde"]  # labels that name an option by its place, and are no open answer
 _BLANKS = ("NA", "NULL", "NaN", "nan")  # as R, SQL and NumPy write one
 _ITEM = re.compile(r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|([^,\s][^,]*)""")
 
@@ -37,7 +38,7 @@ def open_or_yes_no(table: Table, labels: pd.Series, cases: pd.DataFrame) -> dict
     """The `label` and `options` of cases whose table lists no options."""
     closed, texts = is_yes_or_no(labels, cases.get("question"), cases["training"]), labels.map(normalised)
     # A few open answers may be a letter, and some a count of 0 or 1.
-    if texts[~closed].isin([*"abcde"]).mean() > 0.1 or (not closed.all() and texts.isin([*"01", *_YES_OR_NO]).all()):
+    if texts[~closed].isin(_LETTERS).mean() > 0.1 or (not closed.all() and texts.isin([*"01", *_YES_OR_NO]).all()):
         table.fail(
             f"its labels ({listing(sorted(set(labels)))}) are codes, which no open answer would match. "
             "Give the task its `options`, or name their columns under source.columns.options."
@@ -53,7 +54,7 @@ def with_own_options(table: Table, labels: pd.Series, columns: Sequence[pd.Serie
         wordings = _unlettered(cells if cells[1:] else _items(cells[0]))  # blanks keep their place, and so their letter
         for blank in set(wordings) & set(_BLANKS):
             table.fail(f'the option "{blank}" may be a blank. Leave it empty, or write it out.', f", row {row}")
-        if not any(wordings) and canonical(label) in [*"abcde"]:
+        if not any(wordings) and normalised(label) in _LETTERS:
             table.fail(f'{labels.name} "{label}" is a letter, and the row has no options.', f", row {row}")
         options = [(normalised(wording), wording) for wording in wordings if wording]
         if options and not 2 <= len(dict(options)) == len(options) <= MAX_OPTIONS:

@@ -6,7 +6,8 @@ from typing import ClassVar, Literal
 import pandas as pd
 
 from vlm_audit.errors import AuditError
-from vlm_audit.sources.tables import Table, read_records
+from vlm_audit.sources.table_files import read_records
+from vlm_audit.sources.tables import Table
 from vlm_audit.sources.values import canonical
 from vlm_audit.sources.vqa import VqaSource
 

@@ -8,7 +8,8 @@ from vlm_audit.sources.base import Asking, Listing
 from vlm_audit.sources.grouping import Grouping
 from vlm_audit.sources.joins import stacked
 from vlm_audit.sources.listed import ListedSource
-from vlm_audit.sources.tables import Table, read_table
+from vlm_audit.sources.table_files import read_table
+from vlm_audit.sources.tables import Table
 
 
 class TabularSource(ListedSource):

@@ -9,6 +9,7 @@ import pandas as pd
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "."}  # where a number or id belongs
 _TRUTH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
+_TYPESET = str.maketrans("\u2018\u2019\u2010\u2011\u2013\u2212", "''----")
 
 
 def _whole(text: str) -> str:
@@ -16,7 +17,8 @@ def _whole(text: str) -> str:
 
 
 def canonical(text: str) -> str:
-    return _whole(text).casefold()
+    """An accent may be stored apart from its letter, and a word processor curls apostrophes and lengthens hyphens."""
+    return _whole(text if text.isascii() else unicodedata.normalize("NFC", text).translate(_TYPESET)).casefold()
 
 
 def truth(text: str) -> bool | None:
@@ -59,9 +61,7 @@ def normalised(answer: str) -> str:
     Signs and decimal marks stay, since HER2+ is not HER2-, and 2.5 is not 25.
     """
     items = []
-    for item in re.split(
-        r"(?<!\d),|,(?!\d)", canonical(unicodedata.normalize("NFKC", answer)).replace("'", "").replace("\u2019", "")
-    ):
+    for item in re.split(r"(?<!\d),|,(?!\d)", canonical(unicodedata.normalize("NFKC", answer)).replace("'", "")):
         words = re.findall(r"(?:(?<![\w-])-(?=\.?\d))?(?:\.(?=\d))?\w+(?:(?<=\d)[.,]\d+)*(?:-(?![\w-]))?|[+<>=%]", item)
         # The last word is never an article: hepatitis A.
         items.append(" ".join([word for word in words[:-1] if word not in ("a", "an", "the")] + words[-1:]))

@@ -19,7 +19,7 @@ from pydicom.uid import UID
 from vlm_audit.errors import AuditError
 from vlm_audit.sources.ages import OLDEST, as_age, in_years
 from vlm_audit.sources.finder import files_below
-from vlm_audit.sources.images import described
+from vlm_audit.sources.images import described, read_dicom
 from vlm_audit.sources.tables import heading
 
 logger = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _header(folder: Path, keywords: list[str], name: str) -> dict[str, str] | st
     try:
         if not is_dicom(folder / name):
             return "not a DICOM file"
-        data = pydicom.dcmread(
+        data = read_dicom(
             folder / name, stop_before_pixels=True, specific_tags=[*keywords, "SOPClassUID", "Rows", "ViewCodeSequence"]
         )
         kind = UID(data.get("SOPClassUID") or data.file_meta.MediaStorageSOPClassUID)

@@ -14,6 +14,7 @@ def keys_of(columns: Columns) -> pd.DataFrame:
     table, spec = columns.table, columns.spec
     rows = pd.DataFrame({"case_id": columns["case_id"], "view": ORIGINAL})
     table.refuse(rows["case_id"] == "", columns["case_id"], "is blank.")
+    table.refuse_broken_ids(columns["case_id"])
     for role, given, default in (("model", spec.model, spec.default_model), ("task", spec.task, "imported")):
         if role in columns:
             table.refuse(columns[role] == "", columns[role], "is blank.")

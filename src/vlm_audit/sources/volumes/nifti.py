@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from vlm_audit.errors import AuditError
+from vlm_audit.sources import limits
 
 PLANES = {"axial": 2, "coronal": 1, "sagittal": 0}
 SIDE = 512
-MAX_VOXELS = 1_000_000_000
 _MILLIMETRES = {"meter": 1000, "micron": 0.001}
 
 
@@ -24,8 +24,9 @@ class Volume:
         try:
             self._image = cast(Any, nib.load(path))
             header, shape = self._image.header, self._image.shape
-            if len(shape) < 3 or np.prod(shape[3:]) > 1 or np.prod(shape, dtype=float) > MAX_VOXELS:
-                raise ValueError(f"its shape is {shape}, and not one 3D volume of at most {MAX_VOXELS:,} voxels")
+            if len(shape) < 3 or np.prod(shape[3:]) > 1:
+                raise ValueError(f"its shape is {shape}, and not one 3D volume")
+            limits.check(np.prod(shape, dtype=float), limits.VOXELS, "voxels")
             if not header["sform_code"] and not header["qform_code"]:
                 raise ValueError("its header does not say which way is up (qform_code and sform_code are 0)")
             self._turn = nib.io_orientation(self._image.affine)

@@ -94,11 +94,12 @@ class VolumesSource(ListedSource):
         mask = Volume(scan.mask)
         Volume(scan.path).check_grid(mask)
         kept = self.images / "areas" / f"{digest(METHOD, file_state(scan.mask), self._cuts)}.json"
-        if not kept.is_file():
-            areas = mask.areas(self._cuts)
-            with replacing(kept) as draft:
-                draft.write_text(json.dumps(areas))
-        return json.loads(kept.read_bytes())
+        if kept.is_file():
+            return json.loads(kept.read_bytes())
+        areas = mask.areas(self._cuts)
+        with replacing(kept) as draft:
+            draft.write_text(json.dumps(areas))
+        return areas
 
     def _rows(self, population: str, scan: Scan, areas: list[float] | None) -> Iterator[dict[str, Any]]:
         file = scan.path.stat()

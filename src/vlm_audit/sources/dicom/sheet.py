@@ -1,0 +1,114 @@
+"""An export's images as a table, each beside its row of the sheet."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from vlm_audit.errors import listing
+from vlm_audit.sources.joins import Joined, Other
+from vlm_audit.sources.keys import as_keys, restored, without_zeros
+from vlm_audit.sources.tables import Table
+
+logger = logging.getLogger(__name__)
+
+
+def tag_column(name: str) -> str:
+    """The column of a tag or role, apart from any that the sheet has by that name."""
+    return f"{name} (tag)"
+
+
+KEY, STUDY = tag_column("key"), tag_column("study")  # an image's value of the tag: in one spelling, and as written
+
+
+def identified(images: pd.DataFrame, tag: str, every_image: bool) -> pd.DataFrame:
+    """With each image's key and case. A study's images are one case, unless `every_image` is its own."""
+    studies = images[tag].where(as_keys(images[tag]) != "", images["StudyInstanceUID"])
+    studies = studies.where(studies != "", images["image"])
+    keys = as_keys(studies)
+    studies, places = studies.groupby(keys).transform("first"), (keys.groupby(keys).cumcount() + 1).astype("str")
+    images = images.assign(key=keys, study=studies, place=places, case_id=studies)
+    if every_image:  # they are not independent, even where they name no patient
+        patients = images["patient_id"].where(images["patient_id"] != "", "study " + studies)
+        return images.assign(case_id=studies + "/" + places, patient_id=patients)
+    return images
+
+
+def as_table(name: str, images: pd.DataFrame, rows: pd.Series) -> Table:
+    return Table.of(name, images.rename(columns=tag_column).set_axis(rows))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    table: Table
+    written: pd.Series  # its column of the tag's values
+    keys: pd.Series
+    images: pd.DataFrame
+    tag: str
+
+    @staticmethod
+    def matched(table: Table, columns: Sequence[str], images: pd.DataFrame, tag: str) -> "Sheet":
+        if not (column := next(filter(table.has, columns), None)):
+            table.fail(f"name its column of {tag} under source.by. It has {listing(filter(None, table.header))}.")
+        written = table.text(column)
+        sheet = Sheet(table, written, restored(table, written, images[tag]), images, tag)
+        if not sheet.has_row.any():
+            ours, theirs = (listing(filter(None, text.unique()), 2) or "none" for text in (written, images[tag]))
+            table.fail(
+                f"no {written.name} in it is the {tag} of an image. It has {ours}, and the export has {theirs}. "
+                "Set source.by."
+            )
+        return sheet
+
+    @property
+    def has_row(self) -> pd.Series:
+        return as_keys(self.images[self.tag]).isin(self.keys[self.keys != ""])
+
+    @property
+    def has_image(self) -> pd.Series:
+        return self.keys.isin(self.images["key"][self.has_row])
+
+    def joined(self) -> Table:
+        """The images that have a row, under its number."""
+        images = self.images[self.has_row]
+        rows = images["key"].map(self.keys.index.to_series().groupby(self.keys).first()).astype("str")
+        rows = rows.where(images["place"] == "1", rows + " (image " + images["place"] + ")")
+        own = as_table(self.table.name, images, rows)
+        return Joined(own.name, own.header, own.cells, (Other(self.table, self.keys, own.text(KEY), None),))
+
+    def unlisted_images(self) -> dict[str, int]:
+        blank = as_keys(self.images[self.tag]) == ""
+        return {
+            f"its {self.tag} is blank": int(blank.sum()),
+            "the sheet has no row for it": int((~self.has_row & ~blank).sum()),
+        }
+
+    def row_counts(self, used: pd.Series) -> dict[str, int]:
+        """What became of the rows, given the keys of the cases."""
+        kept = self.keys.isin(used)
+        return {
+            "rows in the sheet": len(self.keys),
+            "rows in the sheet with no image in the export": int((~self.has_image).sum()),
+            "rows in the sheet whose images are all left out": int((self.has_image & ~kept).sum()),
+            f"rows in the sheet that repeat an earlier {self.tag}": int((kept & self.keys.duplicated()).sum()),
+        }
+
+    def unmatched(self) -> dict[str, str]:
+        """By case id, the reason for each row with no image, and each study with no row."""
+        rows = dict.fromkeys(self.written[~self.has_image & (self.keys != "")], "the export has no image of it")
+        return rows | dict.fromkeys(self.images["case_id"][~self.has_row], "it is not in the sheet")
+
+
+def other_patient(table: Table, listed: pd.Series, tagged: pd.Series) -> pd.Series:
+    """The images whose row is about someone else."""
+    table.refuse_broken_ids(listed)
+    ours, theirs = (without_zeros(as_keys(text)) for text in (listed, tagged))
+    both = (ours != "") & (theirs != "")
+    if both.any() and set(ours[both]).isdisjoint(theirs[both]):  # as when the export has pseudonyms
+        logger.warning("No %s in %s is a PatientID of the export, so they are not compared.", listed.name, table.name)
+        return pd.Series(False, both.index)
+    if (differs := both & (ours != theirs)).any():
+        rows = listing(differs.index[differs])
+        logger.warning("%s names another patient than the image does, so these rows are left out: %s", table.name, rows)
+    return differs

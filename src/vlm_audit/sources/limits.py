@@ -1,0 +1,27 @@
+"""The most that one input file may hold. docs/data.md states these."""
+
+from collections.abc import Iterable
+
+TABLE_BYTES = 2_000_000_000  # once unpacked
+WORKBOOK_BYTES = JSON_BYTES = 500_000_000  # these take far more time and memory for their size
+ROWS = 20_000_000
+CELLS = 200_000_000
+IMAGE_BYTES = 1_000_000_000
+PIXELS = 100_000_000
+VOXELS = 1_000_000_000
+
+
+class TooLargeError(ValueError):
+    """Its reader adds the file's name."""
+
+
+def check(count: float, limit: int, unit: str) -> None:
+    if count > limit:
+        raise TooLargeError(f"it is over the limit of {limit:,} {unit}")
+
+
+def check_unpacked(chunks: Iterable[bytes], limit: int) -> None:
+    """Stops at the limit, and holds one chunk at a time."""
+    size = 0
+    for chunk in chunks:
+        check(size := size + len(chunk), limit, "bytes, once unpacked")

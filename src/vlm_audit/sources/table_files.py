@@ -1,0 +1,196 @@
+"""The one reader of users' tables: CSV, TSV, xlsx, Parquet and JSON, as people save them.
+
+Every cell is read as text, so `007` and `NA` stay as they are, and rows keep the numbers that a
+spreadsheet shows.
+"""
+
+import csv
+import io
+import json
+import lzma
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from vlm_audit.errors import AuditError, listing, suggestion
+from vlm_audit.sources import limits, workbooks
+from vlm_audit.sources.tables import Table, heading
+
+HEADER_WITHIN = 30  # rows
+_DELIMITERS = ",;\t|"
+_BLANK = " \t\r\n\xa0\u2007\u202f\u3000\u200b\u200e\u200f\u2060\ufeff"  # with those that pasting leaves unseen
+_BATCH = 50_000  # rows that are held as Python strings at once
+_DAMAGE = (OSError, ValueError, EOFError, KeyError, SyntaxError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
+
+Rows = Iterable[list[str]]
+
+
+def read_table(path: Path, expected: Sequence[str], sheet: str | None = None, encoding: str | None = None) -> Table:
+    """The header is the first row with the most of the `expected` columns. That settles the delimiter too."""
+    wanted, suffix = set(map(heading, expected)), path.suffix.lower()
+    if suffix == ".json":
+        return Table.of(path.name, read_records(path))
+    with _reading(path):
+        if suffix in (".xls", ".xlsb", ".ods", ".numbers"):
+            raise ValueError("save it as xlsx or CSV UTF-8")
+        if suffix == ".parquet":
+            return _parquet(path)
+        if suffix in (".xlsx", ".xlsm"):
+            return _workbook(path, wanted, sheet)
+        try:
+            return _delimited(path, wanted, encoding)
+        except (UnicodeError, LookupError) as error:
+            raise AuditError(
+                f"{path.name} is not {encoding or 'UTF-8'} text. Save it as CSV UTF-8 or xlsx, or set "
+                "`encoding` beside its `path` (cp1252 or utf-16, for example)."
+            ) from error
+
+
+def read_records(path: Path) -> pd.DataFrame:
+    """A JSON array of records as text, with rows that count from 1."""
+    with _reading(path):
+        limits.check(path.stat().st_size, limits.JSON_BYTES, "bytes")
+        try:
+            records = json.loads(path.read_bytes())
+        except ValueError as error:
+            raise AuditError(f"{path} is not JSON: {error}") from error
+    if not records or not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise AuditError(f"{path} is not an array of records.")
+    rows = [{key: _cell(value) for key, value in record.items()} for record in records]
+    return pd.DataFrame(rows, range(1, len(rows) + 1)).fillna("").astype("str")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    if not path.is_file():
+        raise AuditError(f"{path} {'is a folder, not a table' if path.is_dir() else 'does not exist'}.")
+    try:
+        yield
+    except limits.TooLargeError as error:
+        raise AuditError(f"{path.name}: {error}. Keep only the rows and columns that the study needs.") from error
+    except _DAMAGE as error:
+        raise AuditError(f"{path.name} cannot be read: {error}") from error
+
+
+def _header(rows: Rows, wanted: set[str]) -> tuple[tuple[int, int], int]:
+    """How well the best row serves as the header, and its index."""
+    rows = [[cell.strip(_BLANK) for cell in row] for row in islice(rows, HEADER_WITHIN)]
+    scores = [(len(wanted & set(map(heading, row))), 0) for row in rows]
+    if not any(found for found, _ in scores):  # the widest row makes the most useful error
+        scores = [(0, sum(map(bool, row))) for row in rows]
+    return (max(scores), scores.index(max(scores))) if scores else ((0, 0), 0)
+
+
+def _delimited(path: Path, wanted: set[str], encoding: str | None) -> Table:
+    limits.check(path.stat().st_size, limits.TABLE_BYTES, "bytes")
+    opened = partial(fsspec.open, f"file://{path.absolute()}", compression="infer", expand=False)
+    with opened("rb") as file:
+        limits.check_unpacked(_within_the_rows(iter(partial(file.read, 2**20), b"")), limits.TABLE_BYTES)
+    with opened("rt", encoding=encoding or "utf-8", newline="") as file:
+        start = (file.read(100_000) + file.readline()).removeprefix("\ufeff")
+        if "\0" in start:
+            raise UnicodeError
+
+        def fit(delimiter: str) -> tuple[int, int]:
+            lines = io.StringIO(start[:100_000], newline="")
+            return _header(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), wanted)[0]
+
+        lines = chain(io.StringIO(start, newline=""), file)
+        return _table(path.name, _parsed(path.name, lines, max(_DELIMITERS, key=fit)), wanted)
+
+
+def _within_the_rows(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    lines = 0
+    for chunk in chunks:
+        limits.check(lines := lines + chunk.count(b"\n"), limits.ROWS, "rows")
+        yield chunk
+
+
+def _parsed(name: str, lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    number = 1
+    try:
+        for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
+            yield row
+            number += 1
+    except csv.Error as error:
+        raise AuditError(f"{name}, row {number}: a quotation mark is out of place ({error}).") from error
+
+
+def _workbook(path: Path, wanted: set[str], name: str | None) -> Table:
+    with workbooks.sheets_of(path) as sheets:
+        if name is None:
+            shown = {title: sheet for title, sheet in sheets.items() if sheet.sheet_state == "visible"}
+            fits = {title: _header(workbooks.rows_of(sheet), wanted)[0] for title, sheet in shown.items()}
+            name, *others = best = [title for title, fit in fits.items() if fit == max(fits.values())]
+            if others:
+                raise AuditError(f"{path.name} has several sheets that could be meant: {listing(best)}. Set `sheet`.")
+        if name not in sheets:
+            raise AuditError(f'{path.name} has no sheet "{name}". {suggestion(name, sheets)}')
+        return _table(path.name, workbooks.filled_rows_of(sheets[name]), wanted)
+
+
+def _parquet(path: Path) -> Table:
+    size = pq.read_metadata(path)
+    limits.check(size.num_rows, limits.ROWS, "rows")
+    limits.check(size.num_rows * size.num_columns, limits.CELLS, "cells")
+    unpacked = sum(size.row_group(group).total_byte_size for group in range(size.num_row_groups))
+    limits.check(unpacked, limits.TABLE_BYTES, "bytes, once unpacked")
+    frame = pd.read_parquet(path, dtype_backend="pyarrow")
+    frame = frame.reset_index(drop=not any(frame.index.names))
+    cells = pd.concat([_as_text(column) for _, column in frame.items()], axis=1, ignore_index=True)
+    return _tidy(path.name, list(map(str, frame.columns)), cells.set_axis(cells.index + 2))
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    if column.dtype.type is list:
+        return pd.Series(map(_cell, column.tolist()), dtype="str")
+    if column.dtype == "float[pyarrow]":  # by way of a Python float, 0.9 would be 0.8999999761581421
+        column = pd.Series(pa.array(column).cast(pa.string()), dtype="str")
+    return column.astype("str").fillna("")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return json.dumps(list(map(_cell, value)), ensure_ascii=False)
+    return "" if pd.isna(value) else str(value).strip(_BLANK)
+
+
+def _table(name: str, rows: Iterator[list[str]], wanted: set[str]) -> Table:
+    top = list(islice(rows, HEADER_WITHIN)) or [[]]
+    start = _header(top, wanted)[1]
+    header, numbered = top[start], enumerate(chain(top[start + 1 :], rows), start + 2)
+    width, batches = len(header), [pd.DataFrame(columns=range(len(header)), dtype="str")]
+    while batch := dict(islice(numbered, _BATCH)):
+        limits.check(max(batch) * width, limits.CELLS, "cells")
+        for number, row in batch.items():
+            if len(row) != width:
+                if any(cell.strip(_BLANK) for cell in row[width:]):
+                    raise AuditError(
+                        f"{name}, row {number}: {len(row)} values under {width} headings. "
+                        "Give each column a heading, and put quotation marks around any value with the delimiter."
+                    )
+                batch[number] = (row + [""] * width)[:width]
+        batches.append(pd.DataFrame(dict(enumerate(zip(*batch.values(), strict=True))), list(batch), dtype="str"))
+    return _tidy(name, header, pd.concat(batches[1:] or batches))
+
+
+def _tidy(name: str, header: list[str], cells: pd.DataFrame) -> Table:
+    """Without stray spaces, empty rows and unnamed last columns."""
+    header = [cell.strip(_BLANK) for cell in header]
+    while header and not header[-1]:
+        header.pop()
+    cells = pd.DataFrame({position: cells[position].str.strip(_BLANK) for position in range(len(header))})
+    cells = cells[cells.ne("").any(axis=1) & cells.ne(header).any(axis=1)]  # joining files repeats the header
+    if cells.empty:
+        raise AuditError(f"{name} has no rows below its header.")
+    return Table(name, header, cells)

@@ -1,0 +1,69 @@
+"""The cells of an Excel workbook, as text that says what Excel shows."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from vlm_audit.sources import limits
+
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+# A formula whose result is empty text has the type "str". One that a program wrote may have no result at all.
+_UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>')
+
+
+@contextmanager
+def sheets_of(path: Path) -> Iterator[dict[str, Any]]:
+    """By name. No cell is read until a sheet's rows are asked for."""
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        unpacked = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
+    limits.check(unpacked, limits.WORKBOOK_BYTES, "bytes, once unpacked")
+    with (
+        warnings.catch_warnings(action="ignore"),  # of styles and drop-down lists that it does not keep
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as workbook,
+    ):
+        yield {sheet.title: sheet for sheet in workbook.worksheets}
+
+
+def rows_of(sheet: Any) -> Iterator[list[str]]:
+    sheet.reset_dimensions()  # some programs write the wrong ones
+    return ([_text(cell) for cell in row] for row in sheet.iter_rows())
+
+
+def filled_rows_of(sheet: Any) -> Iterator[list[str]]:
+    """With the value of a cell that is merged down a column in each of its rows."""
+    from openpyxl.utils import range_boundaries
+
+    with sheet._get_source() as part:  # a sheet that is streamed has no other way to its merged cells
+        xml = part.read()
+    if found := _UNCOMPUTED.search(xml):
+        raise ValueError(f"the formula in {found[1].decode()} has no stored result. Open it in Excel, and save it")
+    below: dict[int, list[int]] = {}
+    for cells in _MERGED.findall(xml):
+        column, top, _, bottom = range_boundaries(cells.decode())
+        for number in range(top + 1, bottom + 1):
+            below.setdefault(number, []).append(column - 1)
+    above: list[str] = []
+    for number, row in enumerate(rows_of(sheet), 1):
+        for column in below.get(number, ()):
+            row += [""] * (column + 1 - len(row))
+            row[column] = above[column] if column < len(above) else ""
+        yield (above := row)
+
+
+def _text(cell: Any) -> str:
+    value = cell.value
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return "" if value is None else str(value)
+    if re.fullmatch(r"[0#.,]+ ?%", shown := cell.number_format or ""):
+        return f"{value * 100:.13g}%"
+    if abs(value) >= 1e15:  # Excel has kept 15 digits, so as an id this is refused
+        return f"{value:.14E}"
+    if value != int(value):
+        return str(value)
+    return str(int(value)).zfill(len(shown) if re.fullmatch("0+", shown) else 0)
