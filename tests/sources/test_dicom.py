@@ -226,6 +226,8 @@ def test_the_sheet_stands_in_for_tags_that_an_anonymiser_removed(hospital):
     "settings",
     [
         {"groups": ["PatientName"]},
+        {"groups": ["MRN"]},
+        {"source": {"where": {"Accession": 12}}},
         {"breakdowns": ["born"], "source": {"columns": {"born": "PatientBirthDate"}}},
         {"source": {"where": {"AccessionNumber": "A1"}}},
     ],
@@ -243,6 +245,7 @@ def test_burned_in_annotation_is_marked_and_can_be_filtered(hospital):
     assert hospital.prepare({"where": {"burned_in": False}})[0].index.tolist() == ["A2"]
 
 
+@pytest.mark.filterwarnings("ignore:End of file")
 def test_damaged_files_are_listed_and_skipped_only_if_the_study_says_so(hospital):
     for path, end in ((hospital.image("A1"), 400), (hospital.image("A2"), -30), (hospital.image("A3"), None)):
         path.write_bytes(path.read_bytes()[:end])

@@ -28,6 +28,13 @@ def test_a_plain_table(read):
     assert column(rows, "", "status") == ["answered", "answered", "unanswered", "answered"]
 
 
+def test_none_and_na_can_be_answers_and_groups_beside_a_very_long_reply(read):
+    text = f"case_id,label,answer,site,reply\n1,None,none,NA,{'x' * 200_000}\n2,Mild,None,None,\n"
+    rows = read(text, groups=["site"])
+    assert column(rows, "", "correct") == [True, False]
+    assert column(rows, "", "group:site") == ["NA", "None"]
+
+
 def test_signals_have_their_own_answers_and_scales(read):
     text = "id,label,answer,confidence_token,said,answer_said\n1,yes,yes,0.75,70,no\n"
     rows = read(text, columns={"case_id": "id", "confidence_said": "said"}, scale={"said": 100})

@@ -9,7 +9,7 @@ import pytest
 
 from vlm_audit.errors import AuditError
 from vlm_audit.sources import limits
-from vlm_audit.sources.table_files import read_table
+from vlm_audit.sources.tables.read import read_table
 
 CLEAN = "case_id,site,score\n007,Zürich,0.9\n8,NA,\n"
 

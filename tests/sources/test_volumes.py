@@ -50,6 +50,14 @@ def test_how_a_volume_is_stored_changes_no_slice_or_area(tmp_path, axes):
     assert mask.areas(CUTS) == [0, 42, 0, 0, 0, 0, 4, 4, 0]
 
 
+def test_an_oversized_volume_is_refused_by_its_header(tmp_path):
+    header = nib.load(save(tmp_path / "a.nii", head())).header
+    header.set_data_shape((1001, 1000, 1000))
+    (tmp_path / "big.nii").write_bytes(header.binaryblock + bytes(4))
+    with pytest.raises(AuditError, match="over the limit of 1,000,000,000 voxels"):
+        Volume(tmp_path / "big.nii")
+
+
 def test_slices_are_upright_windowed_and_in_true_proportions(tmp_path):
     axial, coronal, sagittal = map(np.asarray, Volume(save(tmp_path / "a.nii", head())).slices(CUTS[1::3]))
     assert axial.shape == (512, 512)

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 
 OLDEST = 120  # a greater age is an entry error, and counts as missing
 _PER_YEAR = {"Y": 1, "M": 12, "W": 52, "D": 365}

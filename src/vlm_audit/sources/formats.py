@@ -4,18 +4,18 @@ from typing import Annotated
 
 from pydantic import BeforeValidator, Field
 
-from vlm_audit.sources.chexpert import ChexpertSource
-from vlm_audit.sources.ddi import DdiSource
 from vlm_audit.sources.dicom.source import DicomSource
-from vlm_audit.sources.mimic_cxr import MimicCxrSource
-from vlm_audit.sources.nih import NihSource
-from vlm_audit.sources.pad_ufes import PadUfesSource
-from vlm_audit.sources.padchest import PadchestSource
+from vlm_audit.sources.released.chexpert import ChexpertSource
+from vlm_audit.sources.released.ddi import DdiSource
+from vlm_audit.sources.released.mimic_cxr import MimicCxrSource
+from vlm_audit.sources.released.nih import NihSource
+from vlm_audit.sources.released.pad_ufes import PadUfesSource
+from vlm_audit.sources.released.padchest import PadchestSource
+from vlm_audit.sources.released.slake import SlakeSource
+from vlm_audit.sources.released.vqa_rad import VqaRadSource
 from vlm_audit.sources.simulated_mri import SimulatedMriSource
-from vlm_audit.sources.slake import SlakeSource
-from vlm_audit.sources.table import TableSource
+from vlm_audit.sources.tabular import TableSource
 from vlm_audit.sources.volumes.source import VolumesSource
-from vlm_audit.sources.vqa_rad import VqaRadSource
 
 AnySource = Annotated[
     TableSource

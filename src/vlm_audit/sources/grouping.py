@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, OneOrMore, Settings
 from vlm_audit.schemas import BREAKDOWN, GROUP, MISSING
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import canonical, match_option, truth, unify
 
 logger = logging.getLogger(__name__)

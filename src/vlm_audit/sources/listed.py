@@ -13,8 +13,8 @@ from vlm_audit.fields import Label, Labels, OneOrMore
 from vlm_audit.sources import questions
 from vlm_audit.sources.base import Asking, Listing, Source
 from vlm_audit.sources.grouping import Grouping
-from vlm_audit.sources.joins import Join, joined
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.joins import Join, joined
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import match_option, matches, unify
 
 ROLES = ("image", "label", "case_id", "patient_id", "population", "lesion_area")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from vlm_audit.errors import listing
 from vlm_audit.schemas import MAX_OPTIONS
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import NO_VALUE, canonical, match_option, normalised, unify
 
 _YES_OR_NO = {"yes": "yes", "no": "no", "true": "yes", "false": "no"}

@@ -20,7 +20,7 @@ from vlm_audit.errors import AuditError
 from vlm_audit.sources.ages import OLDEST, as_age, in_years
 from vlm_audit.sources.finder import files_below
 from vlm_audit.sources.images import described, read_dicom
-from vlm_audit.sources.tables import heading
+from vlm_audit.sources.tables.table import heading
 
 logger = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ def _header(folder: Path, keywords: list[str], name: str) -> dict[str, str] | st
         if "Image Storage" not in kind.name and not (kind.is_private and "Rows" in data):
             return "a DICOM file that is no image, such as a report or an index"
         if "Rows" not in data:
-            raise ValueError("its header ends early")
+            raise ValueError("it has no pixels, or is cut short")
         coded = _text((data.get("ViewCodeSequence") or [{}])[0].get("CodeMeaning"))
         header = {keyword: _text(data.get(keyword)) for keyword in keywords}
         return {**header, "image": name, "view": header["ViewPosition"].upper() or _VIEWS.get(heading(coded), coded)}

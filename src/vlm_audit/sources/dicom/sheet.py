@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vlm_audit.errors import listing
-from vlm_audit.sources.joins import Joined, Other
-from vlm_audit.sources.keys import as_keys, restored, without_zeros
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.joins import Joined, Other
+from vlm_audit.sources.tables.keys import as_keys, restored, without_zeros
+from vlm_audit.sources.tables.table import Table
 
 logger = logging.getLogger(__name__)
 

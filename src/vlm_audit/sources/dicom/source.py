@@ -16,16 +16,16 @@ from vlm_audit.sources.base import Asking, Listing
 from vlm_audit.sources.dicom.headers import ROLES, keyword_of, scan, tagged
 from vlm_audit.sources.dicom.sheet import KEY, STUDY, Sheet, as_table, identified, other_patient, tag_column
 from vlm_audit.sources.grouping import Grouping
-from vlm_audit.sources.keys import as_keys
 from vlm_audit.sources.listed import LISTS, ListedSource, first_reasons
-from vlm_audit.sources.table_files import read_table
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.keys import as_keys
+from vlm_audit.sources.tables.read import read_table
+from vlm_audit.sources.tables.table import Table, heading
 
 ACCESSION = "AccessionNumber"
 _ACCESSION_COLUMNS = (ACCESSION, "Accession Number", "Accession", "Accession No", "Accession No.", "Accession #")
 _PATIENT_COLUMNS = ("Patient ID", "PatientID", "MRN", "Patient")
-_PERSONAL = (ACCESSION, "PatientID", "OtherPatientIDs", "StudyID", "PatientAddress", "PatientTelephoneNumbers")
-_PERSONAL_KINDS = ("PN", "UI", "DA", "DT")  # names, UIDs and dates
+_PERSONAL = (ACCESSION, "PatientID", "OtherPatientIDs", "StudyID", "AdmissionID", "PatientAddress")
+_PERSONAL_KINDS = ("PN", "UI", "DA", "DT", "SQ", "ST", "LT", "UT")  # names, UIDs, dates, sequences and free text
 
 
 class DicomSource(ListedSource):
@@ -59,9 +59,12 @@ class DicomSource(ListedSource):
         super().check_attributes(names)
         if "image" in self.columns:
             raise ValueError("source.columns.image is not needed: the images are matched to the sheet with `by`")
-        for name in (name for role in (*names, *self.where) for name in self.columns.get(role, [role])):
+        ids = set(map(heading, (*self._key[1], *_PATIENT_COLUMNS, *self.columns.get("patient_id", ()))))
+        for name in (
+            name for role in {*names, *self.where} - {"patient_id"} for name in self.columns.get(role, [role])
+        ):
             tag = keyword_of(name)
-            if name != "patient_id" and tag and (tag in _PERSONAL or dictionary_VR(tag) in _PERSONAL_KINDS):
+            if heading(name) in ids or (tag and (tag in _PERSONAL or dictionary_VR(tag) in _PERSONAL_KINDS)):
                 raise ValueError(f"{name} can identify a person, and a report or policy would show its values")
 
     def names(self, role: str) -> tuple[str, ...]:

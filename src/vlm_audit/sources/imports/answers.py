@@ -5,7 +5,7 @@ import pandas as pd
 from vlm_audit import schemas
 from vlm_audit.errors import listing
 from vlm_audit.sources.imports.columns import Columns
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import NO_VALUE, canonical, match_option, normalised, spelling_key, truth, unify
 
 

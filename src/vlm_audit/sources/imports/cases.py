@@ -6,7 +6,7 @@ from vlm_audit import schemas
 from vlm_audit.schemas import MISSING, ORIGINAL
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.sources.imports.columns import Columns
-from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.tables.table import Table, heading
 from vlm_audit.sources.values import canonical, unify
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pandas as pd
 
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.tables.table import Table, heading
 from vlm_audit.sources.values import canonical, normalised
 
 

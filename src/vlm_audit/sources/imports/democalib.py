@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.sources.table_files import read_records
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.read import read_records
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import canonical, truth
 
 _COLUMNS = {

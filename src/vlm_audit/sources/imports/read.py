@@ -15,7 +15,7 @@ from vlm_audit.sources.imports.democalib import read_democalib
 from vlm_audit.sources.imports.scoring import scored_rows
 from vlm_audit.sources.imports.settings import ROLES, Import
 from vlm_audit.sources.scope import outside
-from vlm_audit.sources.table_files import read_table
+from vlm_audit.sources.tables.read import read_table
 
 
 def read_predictions(

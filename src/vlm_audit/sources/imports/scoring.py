@@ -22,7 +22,7 @@ from vlm_audit.sources.imports.answers import (
 )
 from vlm_audit.sources.imports.cases import per_case
 from vlm_audit.sources.imports.columns import Columns
-from vlm_audit.sources.imports.scores import (
+from vlm_audit.sources.imports.confidences import (
     refuse_confidence_as_probability,
     refuse_probability_as_confidence,
     shares_of,

@@ -17,7 +17,7 @@ from vlm_audit.files import digest, file_state, replacing
 from vlm_audit.sources.base import Asking, Listing, Source
 from vlm_audit.sources.grouping import Grouping
 from vlm_audit.sources.listed import ListedSource
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.volumes.nifti import SIDE, Volume
 from vlm_audit.sources.volumes.populations import Population, Scan
 

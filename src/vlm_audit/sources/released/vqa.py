@@ -4,8 +4,8 @@ import pandas as pd
 
 from vlm_audit.sources.base import Asking
 from vlm_audit.sources.questions import is_yes_or_no
-from vlm_audit.sources.released import ReleasedSource
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released.base import ReleasedSource
+from vlm_audit.sources.tables.table import Table
 
 
 class VqaSource(ReleasedSource):

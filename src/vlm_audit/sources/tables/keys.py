@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import NO_VALUE, canonical
 
 

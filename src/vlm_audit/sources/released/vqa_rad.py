@@ -4,9 +4,9 @@ from typing import ClassVar, Literal
 
 import pandas as pd
 
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released.vqa import VqaSource
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import canonical
-from vlm_audit.sources.vqa import VqaSource
 
 _SPLITS = {"freeform": "train", "para": "train", "test_freeform": "test", "test_para": "test"}
 _NOT_PARAPHRASES = ("inversion", "not similar")

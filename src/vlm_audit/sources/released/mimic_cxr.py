@@ -5,9 +5,9 @@ from typing import ClassVar, Literal
 import pandas as pd
 
 from vlm_audit.sources.ages import as_age, year_of
-from vlm_audit.sources.joins import Join
-from vlm_audit.sources.radiographs import LabellerSource
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released.radiographs import LabellerSource
+from vlm_audit.sources.tables.joins import Join
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import canonical
 
 

@@ -23,8 +23,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vlm_audit.errors import AuditError, listing, suggestion
-from vlm_audit.sources import limits, workbooks
-from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources import limits
+from vlm_audit.sources.tables import workbooks
+from vlm_audit.sources.tables.table import Table, heading
 
 HEADER_WITHIN = 30  # rows
 _DELIMITERS = ",;\t|"
@@ -117,6 +118,7 @@ def _within_the_rows(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _parsed(name: str, lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
+    csv.field_size_limit(limits.TABLE_BYTES)  # a model's reasoning may be longer than the usual 128 kB
     number = 1
     try:
         for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):

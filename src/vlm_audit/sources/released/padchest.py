@@ -9,8 +9,8 @@ from pydantic import Field
 from vlm_audit.errors import suggestion
 from vlm_audit.fields import Names
 from vlm_audit.sources.ages import as_age, year_of
-from vlm_audit.sources.radiographs import RadiographSource
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released.radiographs import RadiographSource
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import NO_VALUE, canonical
 
 _UNINFORMATIVE = {"", "exclude", "suboptimal study", "unchanged"}  # these describe the report, not the chest

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit.sources.imports.columns import Columns
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table
 
 
 def shares_of(columns: Columns, signal: str, role: str, models: pd.Series) -> pd.Series:

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from vlm_audit.sources.released import ReleasedSource
+from vlm_audit.sources.released.base import ReleasedSource
 
 _LABELS = {"True": "malignant", "False": "benign", "1": "malignant", "0": "benign"}
 _TONES = {"12": "light", "34": "medium", "56": "dark"}  # pairs of Fitzpatrick types

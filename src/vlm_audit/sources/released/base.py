@@ -1,16 +1,17 @@
 """What the formats of public data sets share. Each is read as released, with nothing renamed or moved."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import ClassVar
 
 import pandas as pd
+from pydantic import AfterValidator
 
-from vlm_audit.errors import AuditError, listing
+from vlm_audit.errors import AuditError, listing, suggestion
 from vlm_audit.sources.base import Asking, Listing
 from vlm_audit.sources.grouping import Grouping
-from vlm_audit.sources.table import TabularSource
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.table import Table, heading
+from vlm_audit.sources.tabular import TabularSource
 from vlm_audit.sources.values import canonical
 
 
@@ -57,6 +58,15 @@ class ReleasedSource(TabularSource):
             return next((f"{tail}/" for tail in tails if tail and (self.folder() / tail).is_dir()), "")
 
         return (folders.map({folder: present(folder) for folder in folders.unique()}) + names).rename(names.name)
+
+
+def one_of(findings: Collection[str]) -> AfterValidator:
+    def known(finding: str) -> str:
+        if heading(finding) not in map(heading, findings):
+            raise ValueError(f'"{finding}" is not a finding. {suggestion(finding, findings)}')
+        return finding
+
+    return AfterValidator(known)
 
 
 def decoded(table: Table, text: pd.Series, meanings: Mapping[str, str]) -> pd.Series:

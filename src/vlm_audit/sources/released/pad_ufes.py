@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from vlm_audit.sources.released import ReleasedSource
+from vlm_audit.sources.released.base import ReleasedSource
 
 # Actinic keratosis (ACK) may become a cancer, but is not one.
 _LABELS = dict.fromkeys(("BCC", "SCC", "MEL"), "malignant") | dict.fromkeys(("ACK", "NEV", "SEK"), "benign")

@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 import pandas as pd
 
 from vlm_audit.errors import AuditError
-from vlm_audit.sources.table_files import read_records
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released.vqa import VqaSource
+from vlm_audit.sources.tables.read import read_records
+from vlm_audit.sources.tables.table import Table
 from vlm_audit.sources.values import canonical
-from vlm_audit.sources.vqa import VqaSource
 
 _SPLITS = {"test": "test", "train": "train", "validate": "validate", "validation": "validate"}
 

@@ -1,14 +1,12 @@
 """What the chest radiograph formats share: frontal views, and the CheXpert labeller's codes."""
 
 from abc import abstractmethod
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import pandas as pd
-from pydantic import field_validator
 
-from vlm_audit.errors import suggestion
-from vlm_audit.sources.released import ReleasedSource, decoded
-from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.released.base import ReleasedSource, decoded, one_of
+from vlm_audit.sources.tables.table import Table
 
 FINDINGS = (
     *("No Finding", "Enlarged Cardiomediastinum", "Cardiomegaly", "Lung Opacity", "Lung Lesion", "Edema"),
@@ -34,15 +32,8 @@ class RadiographSource(ReleasedSource):
 class LabellerSource(RadiographSource):
     """A column for each finding: 1 present, 0 absent, -1 uncertain, and blank where the report does not name it."""
 
-    finding: str
+    finding: Annotated[str, one_of(FINDINGS)]
     uncertain: Literal["absent", "present", "drop"] = "absent"
-
-    @field_validator("finding")
-    @classmethod
-    def _is_known(cls, finding: str) -> str:
-        if heading(finding) not in map(heading, FINDINGS):
-            raise ValueError(f'"{finding}" is not a finding. {suggestion(finding, FINDINGS)}')
-        return finding
 
     def names(self, role: str) -> tuple[str, ...]:
         return (self.finding,) if role == "label" and role not in self.columns else super().names(role)

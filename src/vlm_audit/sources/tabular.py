@@ -6,10 +6,10 @@ from typing import ClassVar, Literal
 from vlm_audit.fields import Label, ProjectPath
 from vlm_audit.sources.base import Asking, Listing
 from vlm_audit.sources.grouping import Grouping
-from vlm_audit.sources.joins import stacked
 from vlm_audit.sources.listed import ListedSource
-from vlm_audit.sources.table_files import read_table
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.tables.joins import stacked
+from vlm_audit.sources.tables.read import read_table
+from vlm_audit.sources.tables.table import Table
 
 
 class TabularSource(ListedSource):

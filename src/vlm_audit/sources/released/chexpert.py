@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 
 import pandas as pd
 
-from vlm_audit.sources.radiographs import LabellerSource
-from vlm_audit.sources.released import decoded
-from vlm_audit.sources.tables import Table
+from vlm_audit.sources.released.base import decoded
+from vlm_audit.sources.released.radiographs import LabellerSource
+from vlm_audit.sources.tables.table import Table
 
 _PATH = r"^(?P<folder>.*?(?P<split>[^/]*))/?(?P<image>(?P<patient_id>patient\d+)/study\d+/[^/]+)$"
 

@@ -9,9 +9,9 @@ from pydantic import Field, model_validator
 
 from vlm_audit.errors import listing
 from vlm_audit.fields import Label, ProjectPath, Settings
-from vlm_audit.sources.keys import restored
-from vlm_audit.sources.table_files import read_table
-from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.tables.keys import restored
+from vlm_audit.sources.tables.read import read_table
+from vlm_audit.sources.tables.table import Table, heading
 from vlm_audit.sources.values import canonical
 
 

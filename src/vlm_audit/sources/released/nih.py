@@ -1,14 +1,12 @@
 """The `nih` format: NIH ChestX-ray14 (Wang et al., CVPR 2017)."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import pandas as pd
-from pydantic import field_validator
 
-from vlm_audit.errors import suggestion
 from vlm_audit.sources.ages import ages_of
-from vlm_audit.sources.released import ReleasedSource
-from vlm_audit.sources.tables import Table, heading
+from vlm_audit.sources.released.base import ReleasedSource, one_of
+from vlm_audit.sources.tables.table import Table, heading
 
 FINDINGS = (
     "Atelectasis",
@@ -34,7 +32,7 @@ class NihSource(ReleasedSource):
     """Labels are `yes` and `no`."""
 
     format: Literal["nih"]
-    finding: str
+    finding: Annotated[str, one_of(FINDINGS)]
 
     title = "NIH"
     address = "https://nihcc.app.box.com/v/ChestXray-NIHCC"
@@ -48,13 +46,6 @@ class NihSource(ReleasedSource):
         "age": ("Patient Age",),
         "view": ("View Position",),
     }
-
-    @field_validator("finding")
-    @classmethod
-    def _is_known(cls, finding: str) -> str:
-        if heading(finding) not in _KNOWN:
-            raise ValueError(f'"{finding}" is not a finding. {suggestion(finding, FINDINGS)}')
-        return finding
 
     def values(self, table: Table, role: str) -> pd.Series:
         text = super().values(table, role)

@@ -1,0 +1,1 @@
+"""Public data sets, a file for each, read as they were released."""

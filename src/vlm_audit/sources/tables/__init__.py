@@ -1,0 +1,1 @@
+"""Users' tables: reading them, joining them, and naming the row that is wrong."""
