@@ -10,6 +10,7 @@ from vlm_audit.errors import AuditError, suggestion
 
 # Kedro raises a plain ValueError for a mistyped node or tag.
 _BAD_SELECTION = ("Pipeline does not contain", "Pipeline contains no nodes")
+_ALONE = {"triage": "it applies the policy of a finished audit", "plan": "it is a dry run"}
 
 
 @click.group(name="vlm-audit")
@@ -24,10 +25,9 @@ def run(context: click.Context, /, pipeline: str | None, pipelines: list[str], *
     names = [*pipelines, *([pipeline] if pipeline else [])]
     for name in set(names) - set(registered):
         raise click.ClickException(f'There is no pipeline "{name}". {suggestion(name, registered)}')
-    if "triage" in names and len(set(names)) > 1:
-        raise click.ClickException("Run triage by itself, once the audit has written its policy.")
-    if "plan" in names and len(set(names)) > 1:
-        raise click.ClickException("Run plan by itself: it is a dry run.")
+    for name, reason in _ALONE.items():
+        if name in names and len(set(names)) > 1:
+            raise click.ClickException(f"Run {name} by itself: {reason}.")
     if options["is_async"] or options["runner"] == "ParallelRunner":
         raise click.ClickException("That runner cannot save replies as they arrive. Use the default one.")
     try:
