@@ -1,8 +1,13 @@
+import re
+from pathlib import Path
+
 import pytest
 import yaml
 
 from vlm_audit.config import StudyLoader
 from vlm_audit.errors import AuditError
+from vlm_audit.prompts import Prompts
+from vlm_audit.study import Parameters, Task
 
 CONTRACT = """
 study:
@@ -87,6 +92,7 @@ def test_the_store_can_be_moved(load, project):
     [
         ("protocl: {samples: 1}", 'Did you mean "protocol"'),
         ("study: {sed: 1}", 'study.sed: not a setting here. Did you mean "seed"'),
+        ("study: {name: other}", "named by its folder"),
         ("tasks: {my_tsk: {subset: 5}}", 'tasks.my_tsk is not in this study. Did you mean "my_task"'),
         ("tasks: {my_task: {source: {colums: {}}}}", "tasks.my_task.source.colums: not a setting"),
         ("tasks: {my_task: {source: {columns: {patient: p}}}}", 'Did you mean "patient_id"'),
@@ -110,3 +116,20 @@ def test_a_mistake_names_its_key(load, override, expected):
 def test_broken_yaml_is_a_short_error(load, text):
     with pytest.raises(AuditError, match="conf/trial"):
         _ = load(text).parameters
+
+
+def test_the_page_on_studies_has_every_setting_with_its_default():
+    page = (Path(__file__).parents[1] / "docs/studies.md").read_text().partition("## Settings")[2]
+    rows = [line.split(" | ") for line in page.splitlines() if line.startswith("| `")]
+    shown = {key: row[1].strip("`| ") for row in rows for key in re.findall(r"`([\w.]+)`", row[0])}
+    fields = Task.model_fields | Prompts.model_fields
+    for section, field in Parameters.model_fields.items():
+        if section not in shown:  # or it has a page of its own
+            fields |= {f"{section}.{key}": own for key, own in field.annotation.model_fields.items()}
+    del fields["study.name"]
+    assert fields.keys() <= shown.keys()
+    for key, field in fields.items():
+        if isinstance(field.default, bool | int | float | list):
+            assert yaml.safe_load(shown[key]) == field.default, key
+        elif isinstance(field.default, str) and field.default:
+            assert shown[key].startswith(field.default.replace("\n", r"\n")), key

@@ -6,16 +6,15 @@ from typing import Any
 
 from kedro.config import OmegaConfigLoader
 from kedro.utils import find_kedro_project
-from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.errors import AuditError, refuse_brackets, suggestion
 from vlm_audit.presets import resolve
+from vlm_audit.shipped import SHARED_LAYERS
 from vlm_audit.study import Parameters
 
 DEFAULT_STUDY = "demo"
-SHARED_LAYERS = ("base", "local")
 
 
 class StudyLoader(OmegaConfigLoader):
@@ -28,8 +27,7 @@ class StudyLoader(OmegaConfigLoader):
         self.conf = Path(conf_source).absolute()
         self.root = find_kedro_project(self.conf) or find_kedro_project(Path.cwd()) or Path.cwd()
         self.study = DEFAULT_STUDY if not env or env in SHARED_LAYERS else env
-        if "[" in str(self.conf):  # Kedro would read it as a pattern, and find no file
-            raise AuditError(f"Kedro cannot work in a folder with brackets in its path: {self.root}")
+        refuse_brackets(self.conf)
         if not (self.conf / self.study).is_dir():
             studies = {path.name for path in self.conf.glob("*/")} - {*SHARED_LAYERS, "logging.yml"}
             raise AuditError(f"There is no study conf/{self.study}. {suggestion(self.study, studies)}")
@@ -47,9 +45,9 @@ class StudyLoader(OmegaConfigLoader):
     def parameters(self) -> Parameters:
         return resolve(self._merged("parameters"), self.study, self.root)
 
-    def _merged(self, key: str) -> Any:
+    def _merged(self, key: str) -> dict[str, Any]:
         self._register_runtime_params_resolver()
-        merged = OmegaConf.create()
+        merged: dict[str, Any] = {}
         for layer in (*SHARED_LAYERS, self.study):
             if not (self.conf / layer).is_dir():
                 continue
@@ -57,7 +55,14 @@ class StudyLoader(OmegaConfigLoader):
                 values = self.load_and_merge_dir_config(
                     str(self.conf / layer), self.config_patterns[key], key, set(), key == "credentials"
                 )
-                merged.merge_with(values)
+                merged = _overlaid(merged, values)
             except (YAMLError, OmegaConfBaseException, ValueError, TypeError, AttributeError) as error:
                 raise AuditError(f"conf/{layer}: {' '.join(str(error).split())}") from error
-        return OmegaConf.to_container(merged)
+        return merged
+
+
+def _overlaid(base: Any, own: Any) -> Any:
+    """Kedro has resolved these values. OmegaConf's merge would read an escaped `${` in them a second time."""
+    if not (isinstance(base, dict) and isinstance(own, dict)):
+        return own
+    return base | {key: _overlaid(base.get(key), value) for key, value in own.items()}

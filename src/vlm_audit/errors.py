@@ -4,10 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
+from pathlib import Path
+
+from vlm_audit.extras import install_command
 
 
 class AuditError(Exception):
-    """A problem with a study, its data or its models. `kedro run` prints it without a traceback."""
+    """A problem with a study, its data or its models. The commands print it without a traceback."""
 
 
 class IncompleteStoreError(AuditError):
@@ -37,8 +40,11 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f"Known: {listing(names, most=24) or 'none'}."
 
 
+def refuse_brackets(folder: Path) -> None:
+    if "[" in str(folder):  # Kedro would read it as a pattern, and find no file
+        raise AuditError(f"Kedro cannot work in a folder with brackets in its path: {folder}")
+
+
 def require_extra(extra: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
-        raise AuditError(
-            f"This study needs {listing(missing)}. In a checkout of vlm-audit, run: pip install '.[{extra}]'"
-        )
+        raise AuditError(f"This study needs {listing(missing)}. Run: {install_command(extra)}")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from vlm_audit.errors import AuditError, listing, suggestion
 from vlm_audit.fields import Settings
+from vlm_audit.layout import STUDIES
 from vlm_audit.study import Parameters, Study
 
 _KINDS = ("models", "tasks")
@@ -26,8 +27,10 @@ def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
             raise AuditError(f"{key}: expected keys and values.")
     if "study" not in settings:
         raise AuditError(f"conf/{name}/parameters.yml is missing, or has no `study:` section.")
+    if "name" in settings["study"]:
+        raise AuditError("study.name: not a setting. A study is named by its folder under conf.")
 
-    study = _validated(Study, {**settings["study"], "name": name}, root, "study")
+    study = validated(Study, {**settings["study"], "name": name}, root, "study")
     study = _with_joined_tasks(study, {*settings.get("tasks", {}), *presets.get("tasks", {})})
     for kind in _KINDS:
         own, shipped = settings.get(kind, {}), presets.get(kind, {})
@@ -38,12 +41,12 @@ def resolve(raw: Mapping[str, Any], name: str, root: Path) -> Parameters:
                 raise AuditError(f"{kind}.{alias} is not in this study. {suggestion(str(alias), selected)}")
         settings[kind] = {alias: _definition(kind, alias, own, shipped, f"study.{kind}") for alias in selected}
     settings["triage"] = {
-        "policy": f"data/studies/{name}/policies",
-        "readers": f"data/studies/{name}/readers",
+        "policy": f"{STUDIES}/{name}/policies",
+        "readers": f"{STUDIES}/{name}/readers",
         **settings.get("triage", {}),
     }
-    settings["cluster"] = {"folder": f"data/studies/{name}/jobs", **settings.get("cluster", {})}
-    return _validated(Parameters, {**settings, "study": study}, root)
+    settings["cluster"] = {"folder": f"{STUDIES}/{name}/jobs", **settings.get("cluster", {})}
+    return validated(Parameters, {**settings, "study": study}, root)
 
 
 def _is_a_definition(entry: Any) -> bool:
@@ -98,7 +101,7 @@ def _merged(base: dict[str, Any], source: dict[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def _validated(model: type[Settings], values: dict[str, Any], root: Path, *within: str) -> Any:
+def validated(model: type[Settings], values: dict[str, Any], root: Path, *within: str) -> Any:
     try:
         return model.model_validate(values, context={"root": root})
     except ValidationError as error:

@@ -1,0 +1,1 @@
+"""The subcommands of `vlm-audit`, one to a file."""

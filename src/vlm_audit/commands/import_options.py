@@ -1,0 +1,106 @@
+"""An import's settings as command-line options. Each option's parameter is named after its key in a study."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import click
+
+
+class _Pair(click.ParamType):
+    name = "pair"
+
+    def __init__(self, values: click.ParamType = click.STRING, *, bare: bool = False) -> None:
+        self.values, self.bare = values, bare
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> tuple[str, Any]:
+        key, _, text = value.partition("=") if "=" in value else ("", "", value)
+        if not (key.strip() or self.bare):
+            self.fail(f'write it as {param and param.metavar}, not "{value}".', param, ctx)
+        return key.strip(), self.values.convert(text.strip(), param, ctx)
+
+
+class _Numbers(click.ParamType):
+    name = "numbers"
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> list[float]:
+        return [click.FLOAT(part, param, ctx) for part in value.split(",")]
+
+
+def _repeated(flag: str, key: str, metavar: str, help: str, **more: Any) -> click.Option:
+    return click.Option([flag, key], multiple=True, metavar=metavar, help=f"{help} Repeat it for more.", **more)
+
+
+OPTIONS = (
+    click.Option(["--positive"], metavar="LABEL", help="The label that sensitivity and specificity are about."),
+    _repeated("--group", "groups", "COLUMN", 'Patient groups to compare, like sex, or "sex x age".'),
+    _repeated("--cut", "cuts", "GROUP=EDGES", "Edges for a numeric group, like age=40,65.", type=_Pair(_Numbers())),
+    _repeated("--recode", "recode", "GROUP OLD NEW", "Rename a group's value, to merge it with others.", nargs=3),
+    _repeated("--breakdown", "breakdowns", "COLUMN", "Divide deferral and grounding by a column, like plane."),
+    _repeated(
+        "--column",
+        "columns",
+        "ROLE=YOURS",
+        "Your name for a column, like case_id=accession or probability=score.",
+        type=_Pair(),
+    ),
+    _repeated(
+        "--scale",
+        "scale",
+        "[SIGNAL=]TOP",
+        "The top of the confidence range, like 100 or stated=100.",
+        type=_Pair(click.FloatRange(0, min_open=True), bare=True),
+    ),
+    click.Option(
+        ["--prevalence"],
+        type=click.FloatRange(0, 1, min_open=True, max_open=True),
+        metavar="SHARE",
+        help="The share of positives where the model would be used. A deferral policy needs it.",
+    ),
+    click.Option(["--model"], metavar="NAME", help="A name for the table's one model. By default, the file's."),
+    _repeated("--where", "where", "COLUMN=VALUE", "Keep only these rows.", type=_Pair()),
+    _repeated("--unanswered", "unanswered", "ANSWER", "An answer that means none was given, like unknown."),
+    _repeated("--option", "options", "LABEL", "An allowed label and answer."),
+    click.Option(["--open-answers"], is_flag=True, help="Labels and answers are free text."),
+    click.Option(["--sheet"], metavar="NAME", help="The sheet of a workbook."),
+    click.Option(["--encoding"], metavar="NAME", help="The text's encoding, like cp1252. By default, UTF-8."),
+)
+
+
+def import_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """As a study file would have them, with nothing for an option that was left out."""
+    settings = {str(option.name): given[str(option.name)] for option in OPTIONS}
+    settings |= {key: _once(key, given[key]) for key in ("cuts", "columns", "scale")}
+    if "" in settings["scale"]:
+        if len(settings["scale"]) > 1:
+            raise click.UsageError("Give --scale once for every signal, or name the signal each time.")
+        settings["scale"] = settings["scale"][""]
+    settings["where"], settings["recode"] = {}, {}
+    for column, value in given["where"]:
+        settings["where"].setdefault(column, []).append(value)
+    for group, old, new in given["recode"]:
+        settings["recode"].setdefault(group, {})[old] = new
+    return {key: list(value) if isinstance(value, tuple) else value for key, value in settings.items() if value}
+
+
+def _once(key: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(dict(pairs)) < len(pairs):
+        flag = next(option.opts[0] for option in OPTIONS if option.name == key)
+        raise click.UsageError(f"{flag} gives two values for one thing.")
+    return dict(pairs)
+
+
+def with_options(message: str, settings: Mapping[str, Any]) -> str:
+    """The reader's message speaks of a study's keys. This adds the option for each."""
+    keys = set(re.findall(r"(?:^|`|under |for )(\w+)[`.:]", message, re.M))
+    if missing := re.search(r'has no column "(.*?)"', message):
+        named = [
+            key for key in ("groups", "breakdowns", "where") if any(missing[1] in x for x in settings.get(key, ()))
+        ]
+        keys |= {*named} or {"columns"}
+    if keys & {"probability", "confidence"}:
+        keys.add("columns")
+    if "cannot be a group" in message:
+        keys.add("groups")
+    lines = [f"  {' '.join([*own.opts, own.metavar or ''])}  {own.help}" for own in OPTIONS if own.name in keys]
+    return "\n".join([message, "On this command:", *lines]) if lines else message

@@ -1,0 +1,108 @@
+"""`vlm-audit report`: write the study of one table of predictions, and run it."""
+
+import csv
+import shlex
+import shutil
+import subprocess
+import sys
+import textwrap
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vlm_audit.commands.import_options import OPTIONS, import_settings, with_options
+from vlm_audit.commands.init import make_project
+from vlm_audit.commands.new_study import add_study, default_project, is_project
+from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.layout import STUDIES
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+@click.command(params=[*OPTIONS])
+@click.argument("table", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--signal", metavar="NAME", help="The signal that the verdicts are on, if the table has several.")
+@click.option("--study", "name", metavar="NAME", help="The study's name. By default, the table's.")
+@click.option(
+    "--project",
+    type=_FOLDER,
+    help="The project that keeps the study and its per-case tables, made if need be. By default the one that you "
+    "are in, or else ./vlm-audit-project.",
+)
+@click.option("--out", type=_FOLDER, help="A new or empty folder for a copy of the report, which is safe to share.")
+def report(
+    table: Path, signal: str | None, name: str | None, project: Path | None, out: Path | None, **options: Any
+) -> None:
+    """Audit a TABLE of predictions made elsewhere: CSV, TSV, xlsx or Parquet.
+
+    It needs the columns case_id, label, answer and confidence; or, from a classifier, case_id, label and probability.
+    Add patient_id if patients have several cases, and model to compare several.
+
+    \b
+        vlm-audit report predictions.csv --positive yes --group sex
+    """
+    root = (project or default_project(Path.cwd())).resolve()
+    settings = {"path": table.absolute(), **import_settings(options)}
+    try:
+        _check_out(out, root)
+        _check_table(settings, signal)
+        if not is_project(root):
+            _start_project(root)
+        study = add_study(root, name or Path(table.name.removesuffix(".gz")).stem, settings, signal)
+        run = ["kedro", "run", "--env", study.parent.name]
+        if subprocess.run([sys.executable, "-m", *run, "--pipeline", "analysis"], cwd=root).returncode:
+            raise AuditError(f"The study did not finish. Its file is {study}")
+        folder = root / STUDIES / study.parent.name / "report"
+        if out:
+            folder = shutil.copytree(folder, out.absolute(), dirs_exist_ok=True)
+    except (AuditError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    _print_verdicts(folder / "tables/verdicts.csv")
+    click.echo(f"\nThe report: {folder / 'index.html'}")
+    click.echo(f"Its folder is safe to share. The rest of {root / 'data'} has a row for each case, and is not.")
+    click.echo(f"To go further, edit {study} and run:")
+    click.echo(f"    {shlex.join(['cd', str(root)])} && {shlex.join(run)}")
+
+
+def _check_out(out: Path | None, root: Path) -> None:
+    if out and root.is_relative_to(out.resolve()):
+        raise AuditError(f"--out is for sharing, so it cannot hold the project {root}. Change it, or --project.")
+    if out and out.exists() and any(out.iterdir()):
+        raise AuditError(f"--out: {out} is not empty. Name a new folder.")
+
+
+def _check_table(settings: dict[str, Any], signal: str | None) -> None:
+    """As the pipeline will read it, so that a mistake leaves nothing behind."""
+    # These take seconds to import, which --help and the other commands need not wait for.
+    from vlm_audit.presets import validated
+    from vlm_audit.sources.imports.read import read_predictions
+    from vlm_audit.sources.imports.settings import Import
+
+    try:
+        spec = validated(Import, settings, Path.cwd())
+        for key in ("cuts", "recode"):  # a study may have spare ones from a preset
+            for name in settings.get(key, {}).keys() - set(spec.attributes):
+                raise AuditError(f'"{name}" is under `{key}`, but is not one of the `groups`.')
+        predictions, _ = read_predictions(spec)
+    except AuditError as error:
+        raise AuditError(with_options(str(error), settings)) from error
+    if signal and signal not in (signals := set(filter(None, predictions["signal"].unique()))):
+        raise AuditError(f'--signal: the table has no signal "{signal}". {suggestion(signal, signals)}')
+
+
+def _start_project(root: Path) -> None:
+    try:
+        make_project(root)
+    except (AuditError, OSError) as error:
+        raise AuditError(f"{error}\nName another folder with --project.") from error
+
+
+def _print_verdicts(path: Path) -> None:
+    with path.open(encoding="utf-8", newline="") as file:
+        for (model, task), rows in groupby(csv.DictReader(file), lambda row: (row["model"], row["task"])):
+            click.echo(f"\nModel: {model}. Task: {task}")
+            for row in rows:
+                click.echo(f"  {row['question'].replace('_', ' ').capitalize()}: {row['verdict']}")
+                click.echo(textwrap.indent(textwrap.fill(row["reason"], 94), " " * 6))

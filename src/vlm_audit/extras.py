@@ -1,0 +1,38 @@
+"""The command that adds an extra to this installation. No package index has vlm-audit, so its name will not do."""
+
+import json
+import re
+import shlex
+import sys
+from importlib.metadata import Distribution, distribution
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+from urllib.request import url2pathname
+
+
+def install_command(extra: str) -> str:
+    installed = distribution("vlm-audit")
+    by_uv = (installed.read_text("INSTALLER") or "").strip() == "uv"  # its environments have no pip
+    pip = ["uv", "pip", "install", "--python", sys.executable] if by_uv else [sys.executable, "-m", "pip", "install"]
+    return shlex.join([*pip, *(_from_its_origin(installed, extra) or _requirements(installed, extra))])
+
+
+def _from_its_origin(installed: Distribution, extra: str) -> list[str] | None:
+    """The same commit, wheel or checkout, as PEP 610 has the installer record it. None if that is gone."""
+    origin = json.loads(installed.read_text("direct_url.json") or "{}")
+    if not (url := origin.get("url")):
+        return None
+    path = Path(url2pathname(urlsplit(url).path)) if url.startswith("file:") else None
+    if path and not path.exists():
+        return None
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{quote(url, safe='/:@%')}@{vcs['commit_id']}"  # pip leaves a path's spaces bare
+    elif path:
+        editable = origin.get("dir_info", {}).get("editable", False)
+        return [*["--editable"] * editable, f"{path}[{extra}]"]
+    return [f"vlm-audit[{extra}] @ {url}"]
+
+
+def _requirements(installed: Distribution, extra: str) -> list[str]:
+    marked = (line.partition(";") for line in installed.requires or ())
+    return [name.strip() for name, _, marker in marked if re.search(rf"extra == .{extra}.$", marker)]
