@@ -45,6 +45,17 @@ def test_writers_at_the_same_time_lose_nothing_and_the_first_reply_stands(tmp_pa
     assert [row["served_by"] for row in store.rows(keys, "served_by")] == ["model-1"] * 40
 
 
+def test_after_a_deletion_the_first_reply_still_stands_and_an_open_handle_is_right(tmp_path):
+    store, earlier = ResponseStore(tmp_path), ResponseStore(tmp_path)
+    store.append({"a": REPLY, "b": REPLY, "c": REPLY})
+    store.append({"a": REPLY, "b": replace(REPLY, served_by="later")})
+    before = earlier.table({"b"}, "created"), earlier.software({"b"})
+    store.delete({"a"})
+    assert dict(earlier.replies({"a", "b"}, states=True)) == {"b": REPLY}
+    assert (earlier.table({"b"}, "created"), earlier.software({"b"})) == before
+    assert sorted(pq.read_table(tmp_path)["key"].to_pylist()) == ["b", "b", "c"]
+
+
 def test_a_damaged_or_newer_part_is_named(tmp_path):
     store = ResponseStore(tmp_path)
     store.append({"a": REPLY})

@@ -49,6 +49,7 @@ def test_a_terminal_is_asked(clinic, answer, deleted):
     command = [sys.executable, "-c", DELETE, "--patient", "MRN-ann"]
     done = subprocess.run(command, cwd=clinic.root, stdin=theirs, capture_output=True, text=True, timeout=300)
     os.close(ours), os.close(theirs)
+    assert "Warning" not in done.stderr
     assert done.stdout.index("8 replies") < done.stdout.index("Delete these?")
     assert (done.returncode == 0, not clinic.holding(*ANN)) == (deleted, deleted)
 

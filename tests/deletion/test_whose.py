@@ -48,6 +48,15 @@ def test_a_later_deletion_still_finds_what_an_earlier_one_left(clinic):
     assert clinic.holding("MRN", "scan") == []
 
 
+def test_replies_that_can_no_longer_be_traced_are_owned_up_to(clinic):
+    clinic.ask("trial", THREE, task={"question": "An earlier question?"})
+    shutil.rmtree(clinic.root / "data/studies/trial")
+    clinic.ask("trial", THREE)
+    assert "9 replies whose record was removed by hand" in clinic.delete("--patient", "MRN-ann")
+    clinic.delete("--study", "trial")
+    assert clinic.stored_keys() == []
+
+
 def test_an_id_is_matched_as_the_label_table_is_read(clinic):
     clinic.ask("trial", {1: "007", 2: "7", 3: "0008", 4: "Ab 1", 5: "=x"})
     assert "There is 0008, which is another id" in clinic.refusal("--patient", "8")

@@ -1,4 +1,4 @@
-"""The response store: an append-only folder of immutable Parquet parts, shared by all studies."""
+"""The response store: a folder of immutable Parquet parts, shared by all studies. A run only appends to it."""
 
 import json
 import os

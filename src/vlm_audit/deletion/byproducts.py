@@ -15,7 +15,7 @@ def add_drafts(plan: Plan, studies: list[str]) -> None:
     """What a killed run was writing. It cannot be searched, and nothing reads it."""
     project = plan.project
     for folder in [*project.stores, *project.slice_folders(studies), *map(project.folder, studies)]:
-        plan.remove("half-written file", folder, folder.rglob(_DRAFT))
+        plan.remove("half-written file", folder, [*folder.glob(_DRAFT), *folder.glob(f"*/**/{_DRAFT}")])
 
 
 def add_slices(
@@ -52,5 +52,5 @@ def add_jobs(plan: Plan, study: str, hashes: set[str]) -> None:
         plan.remove("file", folder, doomed, " of shards' requests and logs")
 
 
-def files_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if not path.is_dir() and not path.match(_DRAFT))
+def files_in(folder: Path, pattern: str = "**/*") -> list[Path]:
+    return sorted(path for path in folder.glob(pattern) if not path.is_dir() and not path.match(_DRAFT))

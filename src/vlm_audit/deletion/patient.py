@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from vlm_audit.deletion.byproducts import add_drafts, add_jobs, add_slices
-from vlm_audit.deletion.plan import Plan, counted
+from vlm_audit.deletion.plan import UNTOUCHED, Plan, counted
 from vlm_audit.deletion.project import Project
 from vlm_audit.deletion.readers import add_readers
 from vlm_audit.deletion.replies import add_replies
@@ -59,8 +59,15 @@ def plan_patient(project: Project, wanted: Wanted, everywhere: bool = False) -> 
         f"{study}: its reports, estimates and policies, which have no row for a case. The next run leaves this one out"
         for study in subject.studies
     ]
+    for study in subject.studies:
+        asked = set[str]().union(*(claim.keys() for claim in project.own_claims(study)))
+        if untraced := asked.difference(requests["key"]):
+            plan.staying.append(
+                f"{study}: {counted(len(untraced), 'reply')} whose record was removed by hand, so that any may be "
+                f"theirs. Only `--study {study}` by itself deletes those"
+            )
     plan.advice += [
-        "Your own files (images, label tables, imported tables, conf and notebooks) are never touched.",
+        UNTOUCHED,
         f"Take {wanted} out of your own tables or folders, or the next run stores them again.",
     ]
     return plan

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from vlm_audit.deletion.project import Project
 
+UNTOUCHED = "Your own files (images, label tables, imported tables, conf and notebooks) are never touched."
+
 
 @dataclass
 class Plan:

@@ -9,10 +9,10 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from vlm_audit.backends.claims import Claim, claims
-from vlm_audit.config import StudyLoader
 from vlm_audit.datasets.tables import TableDataset
 from vlm_audit.errors import AuditError, suggestion
 from vlm_audit.layout import LEDGER, STORE, STUDIES
+from vlm_audit.settings import CONFIG_LOADER_ARGS, CONFIG_LOADER_CLASS
 from vlm_audit.sources.volumes.source import VolumesSource
 from vlm_audit.study import Parameters
 
@@ -55,7 +55,7 @@ class Project:
     def _settings(self, study: str) -> Parameters | None:
         """None if the study's file is gone, or has a mistake. What it stored can still be deleted."""
         try:
-            return StudyLoader(str(self.root / "conf"), study, base_env="base").parameters
+            return CONFIG_LOADER_CLASS(str(self.root / "conf"), study, **CONFIG_LOADER_ARGS).parameters
         except AuditError:
             return None
 

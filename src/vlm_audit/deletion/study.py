@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from vlm_audit.deletion.byproducts import add_drafts, add_jobs, add_slices, files_in
-from vlm_audit.deletion.plan import Plan
+from vlm_audit.deletion.plan import UNTOUCHED, Plan
 from vlm_audit.deletion.project import Project
 from vlm_audit.deletion.replies import add_replies
 from vlm_audit.deletion.tables import PUBLISHED, case_tables, stacked_ids
@@ -39,7 +39,7 @@ def plan_study(project: Project, study: str) -> Plan:
     add_drafts(plan, [study])
     left = set(files_in(folder)) - set(files_in(folder / "jobs"))
     for pattern in _WRITTEN:
-        files = sorted(left.intersection(folder.glob(pattern)))
+        files = files_in(folder, pattern)
         plan.remove("file", (folder / pattern.partition("/")[0]), files)
         left -= set(files)
     plan.steps.append(partial(_remove_empty_folders, folder))
@@ -51,7 +51,7 @@ def plan_study(project: Project, study: str) -> Plan:
             named = [*settings.dualread.readers, settings.triage.policy, settings.triage.readers]
             if used := [project.shown(path) for path in named if path.resolve().is_relative_to(folder.resolve())]:
                 plan.advice.append(f"The study {other} applies {listing(used)}, and will need another.")
-    plan.advice.append("Your own files (images, label tables, imported tables, conf and notebooks) are never touched.")
+    plan.advice.append(UNTOUCHED)
     return plan
 
 
