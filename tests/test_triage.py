@@ -172,7 +172,7 @@ def test_only_the_policys_signal_is_asked_for(clinic, signal, expected, monkeypa
     rewritten(clinic, signal=signal)
     with pytest.raises(AuditError, match=r"samples|confidence"):  # the token signal's setup says nothing of them
         opened(clinic, "{}")
-    monkeypatch.setattr("vlm_audit.pipelines.triage.nodes._refuse_changes", lambda *_: None)
+    monkeypatch.setattr("vlm_audit.pipelines.triage.nodes.refuse_changes", lambda *_: None)
     protocol = opened(clinic, "{}")[3]
     assert (protocol.stated, protocol.temperatures) == expected
 

@@ -26,7 +26,7 @@ TRIMMED = "trimmed"  # in the stamp of a table that `vlm-audit delete` has taken
 
 
 def content_digest(table: pd.DataFrame) -> str:
-    rows = pd.util.hash_pandas_object(table, index=False, categorize=len(table) > 1000).to_numpy()
+    rows = pd.util.hash_pandas_object(table, index=False).to_numpy()
     return digest(list(table.columns), hashlib.sha256(rows.tobytes()).hexdigest())
 
 

@@ -12,7 +12,7 @@ from vlm_audit.backends.types import Completion, Reply
 from vlm_audit.errors import AuditError, IncompleteStoreError
 from vlm_audit.pipelines.confidence.nodes import read_replies
 from vlm_audit.pipelines.data_prep.nodes import prepare_cases
-from vlm_audit.pipelines.inference import nodes, progress, spending
+from vlm_audit.pipelines.inference import nodes, progress, readiness, spending
 from vlm_audit.study import Cluster, OpenAIModel, Protocol, Study, Task
 
 
@@ -105,7 +105,7 @@ def test_a_forced_prefix_is_read_only_when_the_model_declines(run):
 
 
 def test_images_go_only_to_an_allowed_host(run, server, monkeypatch):
-    monkeypatch.setattr(nodes, "is_loopback", lambda host: False)  # the test's server stands in for a remote one
+    monkeypatch.setattr(readiness, "is_loopback", lambda host: False)  # the test's server stands in for a remote one
     with pytest.raises(AuditError, match=r"allow_hosts: \[127.0.0.1\]"):
         run.ask()
     run.cases.loc[0, "burned_in"] = True

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from vlm_audit.frames import rows_at
+from vlm_audit.frames import split_by
 from vlm_audit.schemas import ANSWERS, BREAKDOWN, CROSS_FITTED, DUALREAD_PARTS, GROUP, ORIGINAL, POPULATION, REPORTED_BY
 from vlm_audit.stats.calibration import clip_of, is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
@@ -181,8 +181,18 @@ class Audit:
     signals: dict[str, Slice]
     other_views: pd.DataFrame  # the answers in every view but the original
 
+    @cached_property
+    def views(self) -> list[str]:
+        return self.other_views["view"].unique().tolist()
+
     def primary(self, named: str | None) -> str:
         return named or primary_signal({name: len(signal.scored) for name, signal in self.signals.items()})
+
+
+def bare_row(metric: str, estimate: Estimate, n: int, patients: int, **names: str) -> Row:
+    """An estimate that is of no slice of cases. What `names` leaves out is blank."""
+    blanks = dict.fromkeys((*REPORTED_BY, "signal", "attribute", "group", "versus", "versus_kind"), "")
+    return {**blanks, **names, "metric": metric, **estimate._asdict(), "n": n, "patients": patients}
 
 
 def in_order(signals: Iterable[str]) -> list[str]:
@@ -207,16 +217,15 @@ def numbered(cases: pd.DataFrame) -> pd.DataFrame:
 
 
 def audits(predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[Audit]:
-    for (model, task), places in sorted(predictions.groupby(REPORTED_BY).indices.items()):
-        rows = rows_at(predictions, places)
+    for names, (rows,) in sorted(split_by(REPORTED_BY, predictions), key=lambda part: list(part[0].values())):
         original = rows["view"] == ORIGINAL
         slices = {
             signal: Slice(
                 numbered(cases.sort_values("case_id", ignore_index=True)),
                 seed,
                 draws,
-                model,
-                task,
+                names["model"],
+                names["task"],
                 signal,
                 clip=clip_of(cases["confidence"].dropna().to_numpy()),
             )

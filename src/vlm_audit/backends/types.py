@@ -46,6 +46,10 @@ class Request:
         decoding = [self.max_tokens, float(self.temperature), self.samples, self.seed]
         return digest(context, self.text, self.prefill, decoding, self.watch, self.states)
 
+    def sample_seed(self, index: int) -> int:
+        """For a service, which may take no more than 31 bits."""
+        return (int(self.digest, 16) + index) % 2**31
+
     @property
     def opening(self) -> tuple[Picture | None, str]:
         """What comes before the question. Requests with the same opening share a prefix."""

@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load, save
 from scipy.special import expit
 
 from vlm_audit.dualread.evidence import Evidence
 from vlm_audit.errors import AuditError
 from vlm_audit.files import digest
-from vlm_audit.schemas import DUALREAD
+from vlm_audit.schemas import DUALREAD, DUALREAD_PARTS
 from vlm_audit.sources.values import canonical
 
 FORMAT = "1"
-PROBES = ("pre", "post", "baseline")
+PROBES = {signal.removeprefix(f"{DUALREAD}_"): signal for signal in DUALREAD_PARTS}
 _KEY = "vlm_audit.reader"
 
 Tensors = dict[str, np.ndarray]
@@ -51,9 +51,7 @@ def logits(tensors: Tensors, probe: str, evidence: Evidence) -> np.ndarray:
 def confidences(tensors: Tensors, evidence: Evidence) -> dict[str, np.ndarray]:
     """By signal: the fusion, each branch alone, and the baseline."""
     scaled = {probe: logits(tensors, probe, evidence) / tensors[f"{probe}.temperature"] for probe in PROBES}
-    named = {DUALREAD: (scaled["pre"] + scaled["post"]) / 2} | {
-        f"{DUALREAD}_{probe}": scaled[probe] for probe in PROBES
-    }
+    named = {DUALREAD: (scaled["pre"] + scaled["post"]) / 2} | {PROBES[probe]: scaled[probe] for probe in PROBES}
     return {signal: expit(values).round(12) for signal, values in named.items()}
 
 
@@ -68,19 +66,24 @@ def marks(cases: pd.DataFrame) -> np.ndarray:
 class Reader:
     tensors: Tensors  # each probe's, and under `seen` the marks of the images and patients that they saw
     origin: Origin
+    file: bytes  # as it was written, so that the id does not depend on how a later release would write it
 
-    @cached_property
-    def file(self) -> bytes:
+    @classmethod
+    def of(cls, tensors: Tensors, origin: Origin) -> "Reader":
         # One key, because safetensors writes several in any order, and the id would change with it.
-        tensors = {name: np.ascontiguousarray(value) for name, value in self.tensors.items()}
-        return save(tensors, {f"{_KEY}.{FORMAT}": self.origin.model_dump_json()})
+        contiguous = {name: np.ascontiguousarray(value) for name, value in tensors.items()}
+        return cls(tensors, origin, save(contiguous, {f"{_KEY}.{FORMAT}": origin.model_dump_json()}))
 
     @cached_property
     def id(self) -> str:
-        return hashlib.sha256(self.file).hexdigest()[:12]
+        return id_of(self.file)
 
     def temperature(self, probe: str) -> float:
         return float(self.tensors[f"{probe}.temperature"][0])
+
+
+def id_of(file: bytes) -> str:
+    return hashlib.sha256(file).hexdigest()[:12]
 
 
 def read_reader(path: Path) -> Reader:
@@ -90,6 +93,7 @@ def read_reader(path: Path) -> Reader:
         with safe_open(path, "np") as file:
             if (origin := (file.metadata() or {}).get(f"{_KEY}.{FORMAT}")) is None:
                 raise AuditError(f"{path} is not a DualRead reader in a format that this version reads.")
-            return Reader({name: file.get_tensor(name) for name in file.keys()}, Origin.model_validate_json(origin))  # noqa: SIM118 (it is no mapping)
+        content = path.read_bytes()
+        return Reader(load(content), Origin.model_validate_json(origin), content)
     except (SafetensorError, ValueError) as error:
         raise AuditError(f"{path} is not a DualRead reader, or is damaged.") from error

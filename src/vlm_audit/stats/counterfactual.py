@@ -14,7 +14,7 @@ import numpy as np
 from vlm_audit.stats.calibration import is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.ranks import MANY, newcombe
-from vlm_audit.stats.resampling import FEW, Patients, Statistic
+from vlm_audit.stats.resampling import Patients, Statistic, too_few_on_a_side
 
 
 class Decisive(NamedTuple):
@@ -78,10 +78,7 @@ class Swaps:
         return Decisive(estimate.within(0, 1), before, after)
 
     def _estimate(self, statistic: Statistic, sides: tuple[Patients, Patients]) -> Estimate:
-        if min(side.count for side in sides) < FEW:
-            note = f"no interval: fewer than {FEW} patients on one side"
-            return Estimate(float(self.patients.observed(statistic)), note=note)
-        return self.patients.percentiles(statistic)[0]
+        return too_few_on_a_side(statistic, self.patients, sides) or self.patients.percentiles(statistic)[0]
 
     def _kinds(self, first: np.ndarray, *alike: np.ndarray) -> tuple[np.ndarray, Statistic]:
         """One of each kind of first case, and the weight of that kind's pairs.

@@ -5,7 +5,7 @@ from scipy.sparse import csr_array
 
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.gaps import Null, largest_p
-from vlm_audit.stats.resampling import FEW, Patients
+from vlm_audit.stats.resampling import Patients, too_few_on_a_side
 
 
 def comparable(label: np.ndarray, stratum: np.ndarray) -> np.ndarray:
@@ -42,8 +42,8 @@ def image_effect(label: np.ndarray, answer: np.ndarray, stratum: np.ndarray, pat
     by_size = np.lexsort((counts, of_cell))
     commonest = by_size[np.append(np.diff(of_cell[by_size]) > 0, True)]
     sides = [patients[np.isin(cell, commonest, invert=rare)] for rare in (False, True)]
-    if min(side.count for side in sides) < FEW:
-        return Estimate(float(patients.observed(effect)), note=f"no interval: fewer than {FEW} patients on one side")
+    if bare := too_few_on_a_side(effect, patients, sides):
+        return bare
     odds = counts / (np.bincount(stratum)[of_cell] - counts)
     permuted = largest_p([_between_patients(cell, named, np.append(odds, 0), stratum, patients)], patients)
     sampled = patients.sampled(lambda weights: effect(weights).round(12) + 0.0)

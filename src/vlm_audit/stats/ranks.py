@@ -6,7 +6,7 @@ import pandas as pd
 from vlm_audit.stats.calibration import is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.rates import Z
-from vlm_audit.stats.resampling import FEW, Patients, Sampled, Statistic
+from vlm_audit.stats.resampling import Patients, Sampled, Statistic, too_few_on_a_side
 
 MANY = 30  # patients in the rarer class, below which a percentile interval for AUROC covers too seldom
 
@@ -34,9 +34,8 @@ def sampled_auroc(
     if positive.all() or not positive.any():
         return blank(if_one_class), None
     area, sides = area_under_roc(score, positive, patients), (patients[positive], patients[~positive])
-    if min(side.count for side in sides) < FEW:
-        note = f"no interval: fewer than {FEW} patients on one side"
-        return Estimate(float(patients.observed(area)), note=note), None
+    if bare := too_few_on_a_side(area, patients, sides):
+        return bare, None
     sampled = patients.sampled(area)
     estimate = sampled.estimate().within(0, 1)
     if (

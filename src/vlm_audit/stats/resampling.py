@@ -150,5 +150,12 @@ class Sampled(NamedTuple):
         return Estimate(self.value, self.value + min(float(below), 0), self.value + max(float(above), 0))
 
 
+def too_few_on_a_side(statistic: Statistic, patients: Patients, sides: Iterable[Patients]) -> Estimate | None:
+    """The value of a comparison with no interval, unless each of its sides has enough patients for one."""
+    if min(side.count for side in sides) >= FEW:
+        return None
+    return Estimate(float(patients.observed(statistic)), note=f"no interval: fewer than {FEW} patients on one side")
+
+
 def without_interval(value: float) -> Estimate:
     return Estimate(float(value), note=f"no interval: fewer than {FEW} patients")

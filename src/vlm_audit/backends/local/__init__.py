@@ -1,1 +1,4 @@
-"""The transformers backend. Only `backend`, `settings` and `weights` can be imported without torch."""
+"""The transformers backend.
+
+So that planning need not wait for torch, `backend`, `settings`, `weights`, `devices` and `template` load without it.
+"""

@@ -1,10 +1,8 @@
 """The backend for OpenAI-compatible chat servers."""
 
-import base64
-import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from threading import Lock
 from typing import TYPE_CHECKING, Any
@@ -12,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from vlm_audit.backends.remote.calls import Calling, TransientError, Turns
 from vlm_audit.backends.remote.dialect import Dialect
 from vlm_audit.backends.remote.hosts import OPENAI_HOST, api_key, host_of, is_loopback, secret
-from vlm_audit.backends.types import Answered, Completion, Identity, Picture, Reply, Request, Token
+from vlm_audit.backends.remote.messages import data_url, extend, messages_of
+from vlm_audit.backends.types import Answered, Completion, Identity, Reply, Request
 from vlm_audit.errors import AuditError
 
 if TYPE_CHECKING:  # the SDK takes a second to import
     import openai
 
-_ABSENT = -9999  # OpenAI's log-probability for a token outside its top k
 _FILTERS = {"content_filter", "content_policy_violation", "invalid_prompt"}
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length", "user-agent"}
 _BAD_SETTING = (400, 403, 422)  # OpenAI forbids logprobs for some models
@@ -42,7 +40,7 @@ class OpenAIBackend(Calling):
     def __post_init__(self) -> None:
         self._host = host_of(self.base_url)
         self._dialect = Dialect(self._host == OPENAI_HOST, self.logprobs, self.extra_body)
-        self._data_url, self._encoding = lru_cache(2 * self.concurrency)(_data_url), Lock()
+        self._data_url, self._encoding = lru_cache(2 * self.concurrency)(data_url), Lock()
 
     @cached_property
     def identity(self) -> Identity:
@@ -94,8 +92,8 @@ class OpenAIBackend(Calling):
         import openai
 
         with self._encoding:  # so that an image's requests wait for one encoding
-            messages = _messages(turns, self._data_url(request.image) if request.image else None)
-        reply, dialect, doubted = Reply([], censored=True), (start := self._dialect), False
+            messages = messages_of(turns, self._data_url(request.image) if request.image else None)
+        reply, dialect = Reply([], censored=True), (start := self._dialect)
         while (missing := request.samples - len(reply.completions)) > 0:
             body, unmet = dialect.body(request, len(reply.completions))
             reply.unmet = sorted({*reply.unmet, *unmet})
@@ -117,23 +115,15 @@ class OpenAIBackend(Calling):
                     raise self._explained(
                         error, billed=isinstance(error, openai.APITimeoutError) or bool(reply.completions)
                     ) from None
-                changed = dialect.told(body, _reason(error))
-                if not changed:  # the same again first, so that a stray refusal changes no setting
-                    changed, doubted = dialect.guessing(body) if doubted else dialect, True
-                if not changed:
+                if not (changed := dialect.after_refusal(body, _reason(error))):
                     raise self._explained(error) from None
                 dialect = changed
             except ValueError:
                 raise TransientError("the server's reply is not JSON") from None
             else:
-                _extend(reply, response, missing)
+                extend(reply, response, missing)
         if dialect is not start:
-            known = self._dialect  # which another request may have added to
-            self._dialect = replace(
-                dialect,
-                refused=dialect.refused | known.refused,
-                refused_temperatures=dialect.refused_temperatures | known.refused_temperatures,
-            )
+            self._dialect = dialect.taken_up(start, self._dialect)
         return reply
 
     def _explained(self, error: "openai.APIError", billed: bool = False) -> Exception:
@@ -151,45 +141,3 @@ def _reason(error: "openai.APIError") -> str:
     response = getattr(error, "response", None)
     text = f"{response.status_code} {response.text}" if response is not None else str(error)
     return " ".join(re.split(r"['\"]input['\"]:", text)[0].split())
-
-
-def _messages(turns: Turns, image_url: str | None) -> list[Any]:
-    messages: list[dict[str, Any]] = [{"role": role, "content": text} for role, text in turns]
-    if image_url:
-        first = next(message for message in messages if message["role"] == "user")
-        picture = {"type": "image_url", "image_url": {"url": image_url}}
-        first["content"] = [picture, {"type": "text", "text": first["content"]}]
-    return messages
-
-
-def _data_url(image: Picture) -> str:
-    png = io.BytesIO()
-    image.load().save(png, "PNG", compress_level=1)
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
-
-
-def _extend(reply: Reply, response: Any, most: int) -> None:
-    if not getattr(response, "choices", None):
-        raise TransientError("the server's reply is not a chat completion")
-    reply.served_by = response.model or ""
-    if response.usage:
-        given = response.usage.prompt_tokens or 0
-        # Gemini bills for reasoning, and counts it in the total alone.
-        reply.count(given, max(response.usage.completion_tokens or 0, (response.usage.total_tokens or 0) - given))
-    for choice in response.choices[:most]:
-        if choice.finish_reason in ("error", "abort"):
-            raise TransientError(f"the server ended its reply with {choice.finish_reason}")
-        text, refusal = getattr(choice.message, "content", None), getattr(choice.message, "refusal", None)
-        if isinstance(text, list):  # in parts, of which a trace may be one
-            text = "".join(part.get("text") or "" for part in text if part.get("type") == "text")
-        if refusal or str(choice.finish_reason).startswith("content_filter"):  # Gemini adds the filter's name
-            reply.completions.append(Completion(refusal or text or "", "refusal"))
-        else:
-            reply.completions.append(Completion(text or "", "length" if choice.finish_reason == "length" else "stop"))
-    if logprobs := response.choices[0].logprobs:
-        reply.tokens = [_token(entry) for entry in logprobs.content or ()]
-
-
-def _token(entry: Any) -> Token:
-    listed = [(top.token, top.logprob) for top in entry.top_logprobs or () if top.logprob is not None]
-    return Token(entry.token, entry.logprob, [(text, logprob) for text, logprob in listed if logprob > _ABSENT])

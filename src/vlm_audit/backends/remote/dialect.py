@@ -28,6 +28,7 @@ class Dialect:
     wants_new_limit: bool = False
     top_tokens: int = TOP_TOKENS
     most: int = 1 << 30  # samples in one call
+    doubted: bool = False  # a refusal has named nothing
 
     def body(self, request: Request, drawn: int) -> tuple[dict[str, Any], set[str]]:
         """The settings of the next call for a request, and the names of those that must be left out."""
@@ -40,7 +41,7 @@ class Dialect:
             body[_CONFIG] = json.dumps(config | ({"top_k": 0} if request.temperature else {}))
         if request.temperature:
             count = min(request.samples - drawn, self.most)
-            body |= {"n": count, "top_p": 1, "seed": (int(request.digest, 16) + drawn) % 2**31}
+            body |= {"n": count, "top_p": 1, "seed": request.sample_seed(drawn)}
         if request.watch and self.logprobs:
             body |= {"logprobs": True, "top_logprobs": self.top_tokens}
         left_out = body.keys() & self.refused
@@ -49,7 +50,21 @@ class Dialect:
         unmet = left_out - {_CONFIG, "top_logprobs", "n", *self.extra_body}
         return {name: value for name, value in kept.items() if value is not None}, unmet
 
-    def told(self, body: Mapping[str, Any], reason: str) -> "Dialect | None":
+    def after_refusal(self, body: Mapping[str, Any], reason: str) -> "Dialect | None":
+        """What to try next, if anything is left."""
+        return self._told(body, reason) or self._guessing(body)
+
+    def taken_up(self, start: "Dialect", known: "Dialect") -> "Dialect":
+        """What is known, which other requests may have added to, with what this one has learned since its start."""
+        if (learned := replace(self, doubted=False)) == start:
+            return known
+        return replace(
+            learned,
+            refused=self.refused | known.refused,
+            refused_temperatures=self.refused_temperatures | known.refused_temperatures,
+        )
+
+    def _told(self, body: Mapping[str, Any], reason: str) -> "Dialect | None":
         """With the change that a refusal of this body asks for, if it names a setting of ours."""
         ours = body.keys() - self.extra_body.keys()
         named = {name for name in ours if re.search(rf"(?<![a-z_\\]){name}(?![a-z_])", reason, re.I)}
@@ -67,8 +82,10 @@ class Dialect:
             return replace(self, most=body["n"] // 2) if body["n"] > 1 else replace(self, refused=self.refused | {"n"})
         return None
 
-    def guessing(self, body: Mapping[str, Any]) -> "Dialect | None":
+    def _guessing(self, body: Mapping[str, Any]) -> "Dialect | None":
         """With the next change to try, where a refusal names nothing."""
+        if not self.doubted:  # the same again first, so that a stray refusal changes no setting
+            return replace(self, doubted=True)
         if body.get("n", 1) > 1:  # llama-server's cap is its count of slots
             return replace(self, most=body["n"] // 2)
         if (body.keys() - self.extra_body.keys()) & _EXTRAS:

@@ -64,7 +64,7 @@ class PythonBackend(Calling):
 
     def check(self, requests: Sequence[Request]) -> None:
         try:
-            inspect.signature(self._function).bind(None, [], **self._settings(Request(""), 0))
+            self._signature.bind(None, [], **self._settings(Request(""), 0))
         except TypeError as error:
             raise AuditError(
                 f"{self._name} must take an image, messages, and the model's `options`: {error}."
@@ -86,12 +86,21 @@ class PythonBackend(Calling):
             raise AuditError(f'{self._file.name} has no plain function "{self._name}".')
         return function
 
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self._function)
+
     def _settings(self, request: Request, index: int) -> dict[str, Any]:
         """Only those that it names: `**kwargs` would swallow a temperature unseen."""
-        seed = (int(request.digest, 16) + index) % 2**31
-        offered = {"temperature": request.temperature, "max_tokens": request.max_tokens, "seed": seed}
-        taken = inspect.signature(self._function).parameters
-        return {**self.options, **{name: value for name, value in offered.items() if name in taken}}
+        offered = {
+            "temperature": request.temperature,
+            "max_tokens": request.max_tokens,
+            "seed": request.sample_seed(index),
+        }
+        return {
+            **self.options,
+            **{name: value for name, value in offered.items() if name in self._signature.parameters},
+        }
 
     def _ask(self, request: Request, turns: Turns) -> Reply:
         reply = Reply(

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.analysis.slices import Row
+from vlm_audit.analysis.slices import Row, bare_row
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.dualread.fitting import cross_fitted, fit, why_unfit
 from vlm_audit.dualread.reader import PROBES, Origin, Reader, marks, read_reader
@@ -17,6 +17,7 @@ from vlm_audit.files import file_name
 from vlm_audit.frames import split_by
 from vlm_audit.pipelines.confidence.states import Observed, observe
 from vlm_audit.schemas import CROSS_FITTED, DUALREAD, REPORTED_BY
+from vlm_audit.stats.estimate import Estimate
 from vlm_audit.stats.recalibration import HOTTEST
 from vlm_audit.stats.resampling import Patients
 from vlm_audit.study import DualRead, Protocol, Task
@@ -139,7 +140,7 @@ def _fitted(seen: Observed, name: str, task: Task, folds: int, seed: int) -> _Ou
     origin = Origin(
         weights=seen.weights, task=name, max_side=task.max_side, cases=len(correct), patients=patients.count
     )
-    reader = Reader(fit(evidence, correct, patients) | {"seen": np.unique(marks(seen.rows)[used])}, origin)
+    reader = Reader.of(fit(evidence, correct, patients) | {"seen": np.unique(marks(seen.rows)[used])}, origin)
     if apart:
         note, signals = "fitted to the training split", seen.read_by(reader)
     else:
@@ -163,15 +164,12 @@ def _applied(reader: Reader, seen: Observed, task: Task) -> _Outcome:
 
 def _described(names: dict[str, str], signal: str, outcome: _Outcome) -> Iterator[Row]:
     reader = outcome.reader
-    row = {
-        **names,
-        **dict.fromkeys(("attribute", "group", "versus", "versus_kind"), ""),
-        "n": reader.origin.cases if reader else 0,
-        "patients": reader.origin.patients if reader else 0,
-    }
-    yield {**row, "signal": signal, "metric": "reader_cases", "value": row["n"] or np.nan, "note": outcome.note}
+    cases, patients = (reader.origin.cases, reader.origin.patients) if reader else (0, 0)
+    yield bare_row(
+        "reader_cases", Estimate(cases or np.nan, note=outcome.note), cases, patients, **names, signal=signal
+    )
     if reader and signal == DUALREAD:
-        for probe in PROBES:
+        for probe, part in PROBES.items():
             value = reader.temperature(probe)
             note = "at its upper bound, since this probe was no use on the patients kept for it" * (value >= HOTTEST)
-            yield {**row, "signal": f"{signal}_{probe}", "metric": "reader_temperature", "value": value, "note": note}
+            yield bare_row("reader_temperature", Estimate(value, note=note), cases, patients, **names, signal=part)

@@ -1,18 +1,17 @@
 """Joining replies, cases and imports into `predictions`."""
 
-import json
 from collections.abc import Collection, Iterator
 from itertools import chain, groupby, product
 from typing import NamedTuple
 
 import pandas as pd
-import pyarrow.compute as pc
 
 from vlm_audit import schemas
+from vlm_audit.asked import questions_of
 from vlm_audit.backends.store import ResponseStore
-from vlm_audit.backends.types import SOFTWARE
-from vlm_audit.errors import AuditError, IncompleteStoreError, listing
-from vlm_audit.frames import rows_at
+from vlm_audit.errors import AuditError
+from vlm_audit.frames import split_by
+from vlm_audit.pipelines.confidence.provenance import provenance_of
 from vlm_audit.pipelines.confidence.views import Asked, view_rows
 from vlm_audit.schemas import REPORTED_BY
 from vlm_audit.sources.imports.joining import TaskCases
@@ -49,23 +48,21 @@ def read_imports(
 
 def _audited(cases: pd.DataFrame, name: str, task: Task) -> pd.DataFrame:
     own = cases[(cases["task"] == name) & ~cases["training"]]
-    asked = ((task.question or case.question, task.lettered or json.loads(case.options)) for case in own.itertuples())
-    return own.assign(prompt_id=[task.prompt_id(*parts) for parts in asked])
+    return own.assign(prompt_id=[task.prompt_id(*asked) for asked in questions_of(task, own)])
 
 
 def read_replies(
     manifest: pd.DataFrame, store: ResponseStore, cases: pd.DataFrame, imported: pd.DataFrame, tasks: dict[str, Task]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The predictions that replies and imports give, and where each model's replies came from."""
-    provenance = _provenance(manifest, store)
-    groups = sorted(manifest.groupby(REPORTED_BY).indices.items())
+    provenance = provenance_of(manifest, store)
 
     def parts() -> Iterator[_Part]:
-        for (_, name), places in groups:
-            planned, facts = rows_at(manifest, places), schemas.facts(cases[cases["task"] == name])
-            yield _Part(planned[["model", *Asked._fields]], facts, tasks[name], store.narrowed(planned["key"].tolist()))
+        for names, (planned,) in split_by(REPORTED_BY, manifest):
+            facts, own = schemas.facts(cases[cases["task"] == names["task"]]), store.narrowed(planned["key"].tolist())
+            yield _Part(planned[["model", *Asked._fields]], facts, tasks[names["task"]], own)
 
-    read = mapped(_read_part, parts(), len(groups))
+    read = mapped(_read_part, parts(), manifest.groupby(REPORTED_BY).ngroups)
     return schemas.stacked(schemas.PREDICTIONS, chain([imported], read)), provenance
 
 
@@ -88,38 +85,3 @@ def _refuse_overlap(tables: list[pd.DataFrame]) -> None:
     pairs = [pair for table in tables for pair in table.groupby(REPORTED_BY).size().index]
     for model, task in {pair for pair in pairs if pairs.count(pair) > 1}:
         raise AuditError(f'"{model}" on "{task}" comes from two places. Give the import its own `model` or `task`.')
-
-
-def _provenance(manifest: pd.DataFrame, store: ResponseStore) -> pd.DataFrame:
-    rows, missing = [], []
-    for model, planned in manifest[["model", "key", "weights", "precision"]].groupby("model"):
-        keys = planned["key"].unique().tolist()
-        stored = store.table(keys, "created", "served_by", "input_tokens", "output_tokens", "unmet")
-        unmet, stored = pc.list_flatten(stored["unmet"]).unique().to_pylist(), stored.drop_columns("unmet").to_pandas()
-        if len(stored) < len(keys):
-            missing.append(f"{len(keys) - len(stored)} of {len(keys)} requests for {model}")
-            continue
-        weights, snapshots = planned["weights"].iloc[0], sorted(set(stored["served_by"].unique()) - {""})
-        if snapshots[1:]:
-            raise AuditError(
-                f"The stored replies of {model} come from different snapshots ({listing(snapshots)}). "
-                "Give the model a new `revision`, and run inference again."
-            )
-        software = pd.DataFrame(store.software(keys), columns=SOFTWARE)
-        rows.append(
-            {
-                "model": model,
-                "weights": weights,
-                "served_by": "".join(snapshots),
-                "precision": planned["precision"].iloc[0],
-                "first_reply": f"{stored['created'].min():%Y-%m-%d}",
-                "last_reply": f"{stored['created'].max():%Y-%m-%d}",
-                "requests": len(keys),
-                **stored[["input_tokens", "output_tokens"]].astype(float).sum(skipna=False),
-                "unmet": ", ".join(sorted(unmet)),
-                **{name: ", ".join(sorted(software[name].dropna().unique())) for name in software},
-            }
-        )
-    if missing:
-        raise IncompleteStoreError(f"The store has no reply to {listing(missing)}.")
-    return schemas.table(schemas.PROVENANCE, rows)

@@ -42,7 +42,7 @@ def observe(
     predictions: pd.DataFrame, manifest: pd.DataFrame, cases: pd.DataFrame, store: ResponseStore
 ) -> Observed | None:
     """From one model and task's part of each table. None unless there are answers, each with its states."""
-    if manifest.empty or not manifest["precision"].iloc[0]:  # only a local model has one
+    if manifest.empty:
         return None
     rows = predictions[(predictions["view"] == ORIGINAL) & (predictions["signal"] == ANSWERS)].sort_values("case_id")
     asked = manifest[(manifest["view"] == ORIGINAL) & (manifest["role"] == "answer")].set_index("case_id")

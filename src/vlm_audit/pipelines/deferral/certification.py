@@ -8,7 +8,7 @@ import numpy as np
 
 from vlm_audit.analysis.slices import Audit, Row, Slice
 from vlm_audit.errors import listing
-from vlm_audit.pipelines.deferral.coverage import IN_SAMPLE, ONE_CLASS, accepting, error_risk
+from vlm_audit.pipelines.deferral.coverage import IN_SAMPLE, ONE_CLASS, SOUGHT, accepting, error_risk
 from vlm_audit.schemas import MISSING, attributes
 from vlm_audit.stats.certify import LEVEL, Certifier, Risk, lowest_in_sample, reweighting
 from vlm_audit.stats.estimate import Estimate, blank
@@ -17,7 +17,6 @@ from vlm_audit.study import PolicySettings
 
 NO_PREVALENCE = "the task declares no `prevalence` for where the model would be used"
 NOT_FROZEN = "a cross-fitted signal is not certified, which takes one frozen reader and patients that it never saw"
-NOTHING_CERTIFIED = "nothing can be certified"
 NEVER_POSITIVE = "it finds none of the positive cases"
 
 
@@ -40,14 +39,16 @@ def _shortfall(certifier: Certifier) -> tuple[str, float]:
     needed, obstacles = certifier.patients_needed(), certifier.obstacles() if certifier.risks[1:] else []
     what = f" for {listing(obstacles, 4, ' or ')}" if obstacles else ""
     if isnan(needed):
-        return f"{NOTHING_CERTIFIED}{what}, and at this sample's rates more patients would not help", nan
-    return f"{NOTHING_CERTIFIED}{what}: at this sample's rates it would take about {needed:,.0f} patients", needed
+        return f"nothing can be certified{what}, and at this sample's rates more patients would not help", nan
+    return f"nothing can be certified{what}: at this sample's rates it would take about {needed:,.0f} patients", needed
 
 
-def _nothing(signal: Slice, prefix: str, budget: float, reason: str, needed: float = nan) -> Iterator[Row]:
-    yield signal.row(f"{prefix}_threshold", blank(reason), budget)
+def _nothing(signal: Slice, prefix: str, budget: float, reason: str, needed: float | None = None) -> Iterator[Row]:
+    """`needed` is given only where a threshold was sought. It is NaN if no count of patients would do."""
+    yield signal.row(f"{prefix}_threshold", blank(reason), budget) | {SOUGHT: needed is not None}
     yield signal.row(f"{prefix}_coverage", Estimate(0, note=reason), budget)
-    yield signal.row(f"{prefix}_patients_needed", blank(reason) if isnan(needed) else Estimate(needed), budget)
+    patients = blank(reason) if needed is None or isnan(needed) else Estimate(needed)
+    yield signal.row(f"{prefix}_patients_needed", patients, budget)
 
 
 def policy(

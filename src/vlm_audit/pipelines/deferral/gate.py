@@ -5,8 +5,8 @@ from math import isnan
 
 from vlm_audit.analysis.quadrants import with_quadrants
 from vlm_audit.analysis.slices import Audit, Row
-from vlm_audit.pipelines.deferral.certification import NOTHING_CERTIFIED, capped
-from vlm_audit.pipelines.deferral.coverage import NO_THRESHOLD
+from vlm_audit.pipelines.deferral.certification import capped
+from vlm_audit.pipelines.deferral.coverage import SOUGHT
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.study import PolicySettings
 
@@ -25,8 +25,7 @@ def dangerous_passing(audit: Audit, estimates: list[Row], settings: PolicySettin
         signal = capped(signal, settings.max_cases) if gate == "policy" else signal
         dangerous = signal.where(quadrant == "dangerous")
         if isnan(row["value"]):
-            sought = row["note"].startswith((NOTHING_CERTIFIED, NO_THRESHOLD))
-            none = Estimate(0, note="there is no such threshold") if sought else blank(row["note"])
+            none = Estimate(0, note="there is no such threshold") if row.get(SOUGHT) else blank(row["note"])
             yield dangerous.row(f"{gate}_dangerous", none, row["at"])
             continue
         passes = dangerous.confidence >= row["value"]

@@ -42,7 +42,10 @@ def _of_audit(audit: Audit, settings: Deferral, primary: str | None) -> tuple[li
     estimates += certification.policy(
         audit, audit.primary(primary), settings.policy, partial(_parts, settings=settings)
     )
-    return [*estimates, *dangerous_passing(audit, estimates, settings.policy)], curves
+    gated = list(dangerous_passing(audit, estimates, settings.policy))
+    for row in estimates:
+        row.pop(coverage.SOUGHT, None)
+    return [*estimates, *gated], curves
 
 
 def _of_signal(signal: Slice, budgets: list[float], settings: Deferral) -> Iterator[Row]:

@@ -9,7 +9,8 @@ import pandas as pd
 from vlm_audit import schemas
 from vlm_audit.files import digest, file_name
 from vlm_audit.frames import split_by
-from vlm_audit.policy import Policy, Setup, import_of, imported_setup, settings_of
+from vlm_audit.policy import Policy, Setup
+from vlm_audit.policy_setup import import_of, imported_setup, settings_of
 from vlm_audit.schemas import ANSWERS, ORIGINAL, REPORTED_BY
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.sources.listed import ListedSource

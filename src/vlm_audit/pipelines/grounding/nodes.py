@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
 from vlm_audit.analysis.quadrants import with_quadrants
-from vlm_audit.analysis.slices import Audit, Row, Slice, for_each_audit
+from vlm_audit.analysis.slices import Audit, Row, Slice, bare_row, for_each_audit
 from vlm_audit.pipelines.grounding import swaps
 from vlm_audit.pipelines.grounding.shares import shares, within_quadrants
 from vlm_audit.schemas import REPORTED_BY
-from vlm_audit.stats.estimate import blank
+from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.study import Resampling
 
 
@@ -49,14 +48,8 @@ def _across_models(rows: pd.DataFrame) -> Iterator[Row]:
     overall = rows[(rows["attribute"] == "") & rows["metric"].isin(["flip_rate", "dangerous"])]
     points = overall.pivot(index=REPORTED_BY, columns="metric", values="value").dropna()
     if len(points) >= 3:
-        varies = (points.std() > 1e-9).all()
-        yield {
-            **dict.fromkeys((*REPORTED_BY, "signal", "attribute", "group", "versus", "versus_kind"), ""),
-            "metric": "flip_dangerous_correlation",
-            "value": points.corr().iloc[0, 1] if varies else np.nan,
-            "n": len(points),
-            "patients": 0,
-            "note": "largely built in, since Dangerous is at most 1 - flip rate"
-            if varies
-            else "one of the two is constant",
-        }
+        estimate = blank("one of the two is constant")
+        if (points.std() > 1e-9).all():
+            note = "largely built in, since Dangerous is at most 1 - flip rate"
+            estimate = Estimate(points.corr().iloc[0, 1], note=note)
+        yield bare_row("flip_dangerous_correlation", estimate, len(points), 0)

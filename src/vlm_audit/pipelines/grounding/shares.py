@@ -68,8 +68,8 @@ def _having(cases: Slice, column: str) -> Slice:
 
 def _why_none(audit: Audit, *views: str) -> str:
     names = {PARAPHRASE: "paraphrases", TEXT_ONLY: "text-only view", REVERSED: "view with reversed options"}
-    if absent := [names[view] for view in views if not audit.other_views["view"].str.startswith(view).any()]:
+    if absent := [names[view] for view in views if not any(own.startswith(view) for own in audit.views)]:
         return "the predictions have no " + " and no ".join(absent)
-    if audit.answers.cases["answer"].isna().all() and len(audit.answers.answered):
+    if len(audit.answers.answered) and not audit.answers.cases["answer"].count():
         return NO_ANSWERS
     return "no case has an answer in the original view and in the " + " and the ".join(names[view] for view in views)

@@ -6,16 +6,18 @@ import numpy as np
 
 from vlm_audit.backends.remote.hosts import is_loopback
 from vlm_audit.backends.remote.settings import RemoteModel
+from vlm_audit.backends.types import Request
 from vlm_audit.pipelines.inference.jobs import Job
 from vlm_audit.pipelines.inference.spending import Meter, estimated
 from vlm_audit.study import Cluster
 
 
-def forecast(jobs: list[Job], limit: float | None, cluster: Cluster) -> str:
+def forecast(jobs: list[Job], meter: Meter, cluster: Cluster) -> str:
     lines, costs = [], []
     for job in jobs:
-        facts = dict(_requests(job, cluster))
-        if isinstance(job.model, RemoteModel) and job.missing():
+        missing = list(job.missing().values())
+        facts = dict(_requests(job, missing, cluster))
+        if isinstance(job.model, RemoteModel) and missing:
             least, most = estimated(job, job.model)
             facts["tokens"] = f"{_span(least[0], most[0], ',.0f')} in, and {_span(least[1], most[1], ',.0f')} out"
             facts["cost"] = "unknown: set its `prices`"
@@ -33,15 +35,14 @@ def forecast(jobs: list[Job], limit: float | None, cluster: Cluster) -> str:
             "",
             f"The priced models would cost {_span(least, most)}. Until some replies are stored, that is a guess.",
         ]
-        if limit:
-            room = max(limit - Meter(jobs, limit).spent, 0)
+        if meter.limit:
+            room = max(meter.limit - meter.spent, 0)
             outlook = "would" if least > room else "may" if most > room else "should not"
             lines.append(f"Of study.max_cost, {room:,.2f} is left, so the limit {outlook} stop the run.")
     return "\n".join([*lines, "", "No model was asked."])
 
 
-def _requests(job: Job, cluster: Cluster) -> Iterator[tuple[str, str]]:
-    missing = job.missing().values()
+def _requests(job: Job, missing: list[Request], cluster: Cluster) -> Iterator[tuple[str, str]]:
     replies, images = sum(request.samples for request in missing), len({r.image.digest for r in missing if r.image})
     stored = len(job.requests) - len(missing)
     yield (

@@ -3,12 +3,12 @@
 import logging
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from vlm_audit.backends.local.backend import TransformersBackend
-from vlm_audit.backends.local.settings import TransformersModel
 from vlm_audit.backends.remote.api import OpenAIBackend
 from vlm_audit.backends.remote.function import PythonBackend
+from vlm_audit.backends.remote.settings import RemoteModel
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.backends.types import Answered, Backend, Reply, Request
 from vlm_audit.errors import AuditError, listing
@@ -42,10 +42,6 @@ class Job:
     requests: dict[str, Request]
     store: ResponseStore
 
-    @property
-    def is_local(self) -> bool:
-        return isinstance(self.model, TransformersModel)
-
     def missing(self) -> dict[str, Request]:
         stored = self.store.having(self.requests)
         return {key: request for key, request in self.requests.items() if key not in stored}
@@ -61,28 +57,39 @@ class Job:
             return
         parents = {key(request.parent): request.parent for request in missing if request.parent}
         said = {parents[row["key"]]: row["completions"][0]["text"] for row in self.store.rows(parents, "completions")}
-        served = () if self.is_local else self.store.rows(self.requests, "served_by")
-        snapshots, cut, unmet = {row["served_by"] for row in served} - {""}, 0, set[str]()
+        served = self.store.rows(self.requests, "served_by") if isinstance(self.model, RemoteModel) else ()
+        checks = _Checks(self.name, {row["served_by"] for row in served})
         with progress(self.name, len(missing)) as advance:
             for answered in self.backend.run(missing, said):
-                snapshots |= {reply.served_by for _, reply in answered} - {""}
-                if len(snapshots) > 1:
-                    raise AuditError(
-                        f"models.{self.name}: the server has changed its model ({listing(sorted(snapshots))}). "
-                        "Name one snapshot as `model`, or give the model a new `revision` to ask everything anew."
-                    )
                 for _, reply in answered:
-                    cut = cut + 1 if all(completion.finish == "length" for completion in reply.completions) else 0
-                    if cut == CUT_IN_A_ROW:
-                        logger.warning(
-                            "%s: %d replies in a row were cut off. If it reasons, raise max_tokens", self.name, cut
-                        )
-                    if new := set(reply.unmet) - unmet:
-                        unmet |= new
-                        logger.warning("%s does not take %s. The report will say so", self.name, listing(sorted(new)))
+                    checks.see(reply)
                 advance(len(answered))
                 watch(answered)
                 yield {key(request): reply for request, reply in answered}
+
+
+@dataclass
+class _Checks:
+    """What a model's replies show as they come, and its user should know before the last."""
+
+    name: str
+    snapshots: set[str]
+    unmet: set[str] = field(default_factory=set)
+    cut: int = 0
+
+    def see(self, reply: Reply) -> None:
+        self.snapshots.add(reply.served_by)
+        if len(named := self.snapshots - {""}) > 1:
+            raise AuditError(
+                f"models.{self.name}: the server has changed its model ({listing(sorted(named))}). "
+                "Name one snapshot as `model`, or give the model a new `revision` to ask everything anew."
+            )
+        self.cut = self.cut + 1 if all(completion.finish == "length" for completion in reply.completions) else 0
+        if self.cut == CUT_IN_A_ROW:
+            logger.warning("%s: %d replies in a row were cut off. If it reasons, raise max_tokens", self.name, self.cut)
+        if new := set(reply.unmet) - self.unmet:
+            self.unmet |= new
+            logger.warning("%s does not take %s. The report will say so", self.name, listing(sorted(new)))
 
 
 def _in_parts(batches: Iterator[Part]) -> Iterator[Part]:

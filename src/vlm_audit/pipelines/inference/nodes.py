@@ -8,16 +8,15 @@ import pandas as pd
 
 from vlm_audit import schemas
 from vlm_audit.backends.local.settings import TransformersModel
-from vlm_audit.backends.remote.hosts import is_loopback
-from vlm_audit.backends.remote.settings import RemoteModel
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.errors import AuditError, IncompleteStoreError, concerning, listing
-from vlm_audit.pipelines.inference.cluster import check_cluster, run_sharded
+from vlm_audit.pipelines.inference.cluster import run_sharded
 from vlm_audit.pipelines.inference.forecast import forecast
 from vlm_audit.pipelines.inference.jobs import Job, Part, backend_of
 from vlm_audit.pipelines.inference.ledger import record
 from vlm_audit.pipelines.inference.plan import planner
-from vlm_audit.pipelines.inference.spending import Meter, check_prices
+from vlm_audit.pipelines.inference.readiness import is_ready
+from vlm_audit.pipelines.inference.spending import Meter
 from vlm_audit.study import Cluster, Model, Protocol, Study, Task
 
 logger = logging.getLogger(__name__)
@@ -65,8 +64,9 @@ def ask_models(
     for job in jobs:
         if job.requests.keys() != planned(job.name):
             raise AuditError(f"The weights or precision of {job.name} changed after planning. Run inference again.")
-    waiting = [job for job in jobs if _is_ready(job, cases, tasks, study, cluster)]
-    sharded, meter = [job for job in waiting if job.is_local and cluster.executor], Meter(jobs, study.max_cost)
+    waiting = [job for job in jobs if is_ready(job, cases, tasks, study, cluster)]
+    sharded = [job for job in waiting if isinstance(job.model, TransformersModel) and cluster.executor]
+    meter = Meter(jobs, study.max_cost)
     try:
         for job in (job for job in waiting if job not in sharded):
             if error := meter.reached(job):
@@ -92,11 +92,11 @@ def show_plan(
 ) -> None:
     """Print what a run would ask, and then raise all that would stop it. No model is loaded or called."""
     jobs, problems = list(_jobs(cases, store, models, tasks, protocol, study.seed)), []
-    print(forecast(jobs, study.max_cost, cluster))
     meter = Meter(jobs, study.max_cost)
+    print(forecast(jobs, meter, cluster))
     for job in jobs:
         try:
-            if _is_ready(job, cases, tasks, study, cluster) and (reached := meter.reached(job)):
+            if is_ready(job, cases, tasks, study, cluster) and (reached := meter.reached(job)):
                 raise reached
         except AuditError as error:
             problems.append(str(error))
@@ -117,32 +117,3 @@ def _jobs(
         with concerning(f"models.{name}"):
             key = (backend := backend_of(model)).identity.key
         yield Job(name, model, backend, {key(request): request for request in plan(model).requests}, store)
-
-
-def _is_ready(job: Job, cases: pd.DataFrame, tasks: dict[str, Task], study: Study, cluster: Cluster) -> bool:
-    """False if it has nothing to ask. Raises for what would stop it."""
-    if not (missing := list(job.missing().values())):
-        return False
-    backend = job.backend
-    with concerning(f"models.{job.name}"):
-        if isinstance(job.model, RemoteModel):
-            _check_destination(job.model.destination, cases, tasks, study.allow_hosts)
-            check_prices(job.model, study.max_cost)
-        elif isinstance(job.model, TransformersModel) and cluster.executor:
-            check_cluster(cluster)
-            backend = backend_of(job.model.model_copy(update={"device": "cpu"}))  # its GPU may be on another machine
-        backend.check(missing)
-    return True
-
-
-def _check_destination(host: str, cases: pd.DataFrame, tasks: dict[str, Task], allow_hosts: list[str]) -> None:
-    if is_loopback(host):
-        return
-    real = [name for name, task in tasks.items() if not task.source.simulated]
-    if real and host not in map(str.lower, allow_hosts):
-        raise AuditError(
-            f"The images of {listing(real)} would go to {host}. If their terms of use permit that, "
-            f"add this line under `study:`\n  allow_hosts: [{', '.join([*allow_hosts, host])}]"
-        )
-    if len(marked := cases["image"][cases["burned_in"] & ~cases["training"]].unique()):
-        raise AuditError(f"These images declare burned-in annotation, so cannot go to {host}: {listing(marked)}.")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 from PIL.Image import Image
 
+from vlm_audit.asked import Options, questions_of
 from vlm_audit.backends.types import Picture, Request
 from vlm_audit.errors import AuditError
 from vlm_audit.files import digest
@@ -20,8 +21,6 @@ from vlm_audit.study import Model, Protocol, Task, TransformersModel
 
 FORCED_PREFIX = "Answer:"
 NO_WORD = ("",)  # to record the log-probabilities of an open answer
-
-Options = tuple[tuple[str, str], ...]  # label and wording
 
 
 class Planned(NamedTuple):
@@ -45,9 +44,9 @@ def planner(cases: pd.DataFrame, tasks: dict[str, Task], protocol: Protocol, see
         rows, requests = [], []
         for name, own in cases.groupby("task", sort=False):
             asker, folder = _Asker(tasks[name], protocol, seed, local, max_tokens), tasks[name].source.folder()
-            for case in own.itertuples():
+            for case, (question, listed) in zip(own.itertuples(), questions_of(asker.task, own), strict=True):
                 image = Picture(case.image_id, partial(_load, folder, case.image, asker.task.max_side, case.image_id))
-                planned = asker.requests(image, case)
+                planned = asker.requests(image, case, question, listed)
                 if case.training:  # its answer alone, and only for its states
                     planned = filter(lambda each: each.request.states, islice(planned, 1))
                 for view, role, request, options, prompt_id in planned:
@@ -71,7 +70,7 @@ def _load(folder: Path, name: str, max_side: int, expected: str) -> Image:
 class _Asker:
     def __init__(self, task: Task, protocol: Protocol, seed: int, local: bool, max_tokens: int) -> None:
         self.task, self.protocol, self.seed, self.local, self.max_tokens = task, protocol, seed, local, max_tokens
-        self.lettered, self.worded = tuple(task.lettered), cache(self._worded)
+        self.worded = cache(self._worded)
 
     def _worded(self, question: str, shown: Options, listed: Options) -> tuple[str, str, str]:
         return (
@@ -80,9 +79,8 @@ class _Asker:
             self.task.prompt_id(question, listed),
         )
 
-    def requests(self, image: Picture, case: Any) -> Iterator[Planned]:
-        task, protocol, question = self.task, self.protocol, self.task.question or case.question
-        shown = listed = self.lettered or tuple(map(tuple, json.loads(case.options)))
+    def requests(self, image: Picture, case: Any, question: str, listed: Options) -> Iterator[Planned]:
+        task, protocol, shown = self.task, self.protocol, listed
         if task.shuffle_options:
             shown = tuple(sorted(listed, key=lambda option: digest(self.seed, case.case_id, option[0])))
         watch = (*ascii_uppercase[: len(shown)], *(task.options or dict(listed)).values()) or NO_WORD

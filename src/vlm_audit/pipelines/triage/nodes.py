@@ -1,4 +1,4 @@
-"""Choosing what to ask, refusing what the policy was not certified for, and deciding each case."""
+"""Choosing what to ask for a policy, and deciding each case."""
 
 import logging
 from datetime import UTC, datetime
@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.dualread.reader import Reader, read_reader
+from vlm_audit.dualread.reader import Reader, id_of, read_reader
 from vlm_audit.errors import AuditError, listing, suggestion
-from vlm_audit.policy import Policy, import_of, imported_setup, read_policy, settings_of
+from vlm_audit.pipelines.triage.refusals import refuse_changes, refuse_other_terms
+from vlm_audit.policy import Policy, read_policy
+from vlm_audit.policy_setup import import_of, imported_setup, settings_of
 from vlm_audit.schemas import ANSWERS, CONSISTENCY, DEFER, ORIGINAL
 from vlm_audit.sources.folder import FolderSource
 from vlm_audit.sources.imports.read import read_new_scores
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.sources.values import match_option
 from vlm_audit.study import Deferral, DualRead, Model, Protocol, Task, Triage
 
 logger = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ def open_policy(
     policy = read_policy(_only_policy(triage.policy))
     own_import = import_of(imports, policy.model) if policy.imported else None
     for declared in filter(None, [tasks.get(policy.task), own_import, triage.scores]):
-        _refuse_other_terms(policy, deferral, declared)
+        refuse_other_terms(policy, deferral, declared)
     if policy.imported != bool(triage.scores):
         made, given = (
             ("imported predictions", "`scores`") if policy.imported else ("its own replies", "`images` or `source`")
@@ -55,7 +56,7 @@ def open_policy(
     task = tasks[policy.task].model_copy(
         update={**unasked, "source": triage.source or FolderSource(path=triage.images)}
     )
-    _refuse_changes(policy, settings_of(models[name], task, protocol, policy.signal))
+    refuse_changes(policy, settings_of(models[name], task, protocol, policy.signal))
     asked = {} if policy.threshold is None else {name: models[name]}
     least = protocol.model_copy(update={**_needs(policy.signal), "states": bool(policy.setup.reader)})
     return policy, asked, {policy.task: task}, least, policy.scope, schemas.table(schemas.PREDICTIONS)
@@ -66,8 +67,8 @@ def find_reader(policy: Policy, triage: Triage, dualread: DualRead) -> dict[str,
     if not policy.setup.reader:
         return {}
     for path in [*dualread.readers, *sorted(triage.readers.glob("*.safetensors"))]:
-        if (reader := read_reader(path)).id == policy.setup.reader:
-            return {policy.signal: reader}
+        if path.is_file() and id_of(path.read_bytes()) == policy.setup.reader:
+            return {policy.signal: read_reader(path)}
     raise AuditError(
         f"The policy was certified with the reader {policy.setup.reader}, which is not in {triage.readers}. "
         "List its file under dualread.readers, or audit again."
@@ -93,34 +94,6 @@ def _needs(signal: str) -> dict[str, Any]:
     }
 
 
-def _refuse_other_terms(policy: Policy, deferral: Deferral, declared: Task | Import) -> None:
-    """A policy from before the study was changed must not pass for the present one."""
-    asked, positive = deferral.policy, declared.positive and match_option(declared.positive, [policy.positive or ""])
-    for setting, differs, made in (
-        ("deferral.policy.budget", policy.budget > asked.budget, policy.budget),
-        ("deferral.policy.missed", policy.missed_budget > asked.missed, policy.missed_budget),
-        ("deferral.policy.every_group", asked.every_group and set(declared.groups) - set(policy.groups), policy.groups),
-        ("prevalence", declared.prevalence not in (None, policy.prevalence), policy.prevalence),
-        ("positive", declared.positive and not positive, policy.positive),
-    ):
-        if differs and policy.threshold is not None:
-            raise AuditError(f"The policy was certified for {made}, and the study's `{setting}` differs. Audit again.")
-
-
-def _refuse_changes(policy: Policy, now: dict[str, Any]) -> None:
-    then, changes = policy.setup.model_dump(), []
-    for part, value in now.items():
-        if isinstance(value, dict):
-            keys = [key for key in then[part] | value if then[part].get(key) != value.get(key)]
-            changes += [(f"{part} ({key})", then[part].get(key), value.get(key)) for key in keys]
-        elif value != then[part]:
-            changes.append((part, then[part], value))
-    if changes:
-        lines = [f"{name}: it was {old!r:.200}, and is now {new!r:.200}" for name, old, new in changes]
-        listed = listing(lines, 5, "\n  ")
-        raise AuditError(f"The policy was certified for another setup, so it does not apply.\n  {listed}")
-
-
 def _scores(policy: Policy, spec: Import, model: str) -> pd.DataFrame:
     rows = read_new_scores(spec, policy.task, policy.options, policy.positive, policy.scope)
     for kind, expected in (("model", model), ("task", policy.task)):
@@ -131,7 +104,7 @@ def _scores(policy: Policy, spec: Import, model: str) -> pd.DataFrame:
             )
     rows = rows[rows["view"] == ORIGINAL]
     now, audited = imported_setup(rows), policy.setup.prompt["questions"]
-    _refuse_changes(policy, {"weights": now.weights})
+    refuse_changes(policy, {"weights": now.weights})
     if audited and set(now.prompt["questions"]) - set(audited):
         raise AuditError(f"{spec.path.name} has a question that the policy was not certified for.")
     if policy.threshold is not None and policy.signal not in set(rows["signal"]):
@@ -142,7 +115,7 @@ def _scores(policy: Policy, spec: Import, model: str) -> pd.DataFrame:
 def check_weights(policy: Policy, manifest: pd.DataFrame) -> pd.DataFrame:
     """Before any image goes to the model."""
     for weights in manifest[["weights", "precision"]].drop_duplicates().to_dict("records"):
-        _refuse_changes(policy, weights)
+        refuse_changes(policy, weights)
     return manifest
 
 
@@ -150,7 +123,7 @@ def decide_cases(
     policy: Policy, predictions: pd.DataFrame, provenance: pd.DataFrame, cases: pd.DataFrame, set_aside: pd.DataFrame
 ) -> pd.DataFrame:
     for snapshot in provenance["served_by"]:  # a server names it only in its replies
-        _refuse_changes(policy, {"served_by": snapshot})
+        refuse_changes(policy, {"served_by": snapshot})
     if policy.threshold is None:
         listed = cases if len(cases) else predictions[predictions["signal"] == ANSWERS]
         rows = listed[["case_id", "patient_id"]].assign(decision=DEFER, reason=f"no policy: {policy.reason}")

@@ -1,0 +1,52 @@
+"""Between our requests and replies, and the messages and choices of a chat completion."""
+
+import base64
+import io
+from typing import Any
+
+from vlm_audit.backends.remote.calls import TransientError, Turns
+from vlm_audit.backends.types import Completion, Picture, Reply, Token
+
+_ABSENT = -9999  # OpenAI's log-probability for a token outside its top k
+
+
+def messages_of(turns: Turns, image_url: str | None) -> list[Any]:
+    messages: list[dict[str, Any]] = [{"role": role, "content": text} for role, text in turns]
+    if image_url:
+        first = next(message for message in messages if message["role"] == "user")
+        picture = {"type": "image_url", "image_url": {"url": image_url}}
+        first["content"] = [picture, {"type": "text", "text": first["content"]}]
+    return messages
+
+
+def data_url(image: Picture) -> str:
+    png = io.BytesIO()
+    image.load().save(png, "PNG", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+
+
+def extend(reply: Reply, response: Any, most: int) -> None:
+    if not getattr(response, "choices", None):
+        raise TransientError("the server's reply is not a chat completion")
+    reply.served_by = response.model or ""
+    if response.usage:
+        given = response.usage.prompt_tokens or 0
+        # Gemini bills for reasoning, and counts it in the total alone.
+        reply.count(given, max(response.usage.completion_tokens or 0, (response.usage.total_tokens or 0) - given))
+    for choice in response.choices[:most]:
+        if choice.finish_reason in ("error", "abort"):
+            raise TransientError(f"the server ended its reply with {choice.finish_reason}")
+        text, refusal = getattr(choice.message, "content", None), getattr(choice.message, "refusal", None)
+        if isinstance(text, list):  # in parts, of which a trace may be one
+            text = "".join(part.get("text") or "" for part in text if part.get("type") == "text")
+        if refusal or str(choice.finish_reason).startswith("content_filter"):  # Gemini adds the filter's name
+            reply.completions.append(Completion(refusal or text or "", "refusal"))
+        else:
+            reply.completions.append(Completion(text or "", "length" if choice.finish_reason == "length" else "stop"))
+    if logprobs := response.choices[0].logprobs:
+        reply.tokens = [_token(entry) for entry in logprobs.content or ()]
+
+
+def _token(entry: Any) -> Token:
+    listed = [(top.token, top.logprob) for top in entry.top_logprobs or () if top.logprob is not None]
+    return Token(entry.token, entry.logprob, [(text, logprob) for text, logprob in listed if logprob > _ABSENT])

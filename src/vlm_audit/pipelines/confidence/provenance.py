@@ -1,0 +1,44 @@
+"""Where each model's replies came from. It is also the check that none is missing, and that they are of one model."""
+
+import pandas as pd
+import pyarrow.compute as pc
+
+from vlm_audit import schemas
+from vlm_audit.backends.store import ResponseStore
+from vlm_audit.backends.types import SOFTWARE
+from vlm_audit.errors import AuditError, IncompleteStoreError, listing
+
+
+def provenance_of(manifest: pd.DataFrame, store: ResponseStore) -> pd.DataFrame:
+    rows, missing = [], []
+    for model, planned in manifest[["model", "key", "weights", "precision"]].groupby("model"):
+        keys = planned["key"].unique().tolist()
+        stored = store.table(keys, "created", "served_by", "input_tokens", "output_tokens", "unmet")
+        unmet, stored = pc.list_flatten(stored["unmet"]).unique().to_pylist(), stored.drop_columns("unmet").to_pandas()
+        if len(stored) < len(keys):
+            missing.append(f"{len(keys) - len(stored)} of {len(keys)} requests for {model}")
+            continue
+        weights, snapshots = planned["weights"].iloc[0], sorted(set(stored["served_by"].unique()) - {""})
+        if snapshots[1:]:
+            raise AuditError(
+                f"The stored replies of {model} come from different snapshots ({listing(snapshots)}). "
+                "Give the model a new `revision`, and run inference again."
+            )
+        software = pd.DataFrame(store.software(keys), columns=SOFTWARE)
+        rows.append(
+            {
+                "model": model,
+                "weights": weights,
+                "served_by": "".join(snapshots),
+                "precision": planned["precision"].iloc[0],
+                "first_reply": f"{stored['created'].min():%Y-%m-%d}",
+                "last_reply": f"{stored['created'].max():%Y-%m-%d}",
+                "requests": len(keys),
+                **stored[["input_tokens", "output_tokens"]].astype(float).sum(skipna=False),
+                "unmet": ", ".join(sorted(unmet)),
+                **{name: ", ".join(sorted(software[name].dropna().unique())) for name in software},
+            }
+        )
+    if missing:
+        raise IncompleteStoreError(f"The store has no reply to {listing(missing)}.")
+    return schemas.table(schemas.PROVENANCE, rows)
