@@ -152,6 +152,12 @@ def test_quadrants_by_group_with_their_confidence_and_the_gate(analyse):
     assert "declares no `prevalence`" in pick(deferral, "policy_dangerous", signal="stated", at=0.1)["note"]
 
 
+def test_a_threshold_that_was_sought_and_not_found_lets_no_dangerous_case_through(analyse):
+    deferral = analyse(viewed(reader(0.5, 0.5, 20, 20), 0), prevalence=0.5)["deferral"]
+    gates = [f"{gate}_dangerous" for gate in ("threshold", "certified", "policy")]
+    assert values(deferral, *gates, signal="stated", at=0.1) == [0, 0, 0]
+
+
 def test_ccg_auc_tells_a_signal_that_notices_the_swap_from_one_that_does_not(analyse):
     seen = reader(0.7, 0.6)
     grounding = analyse(seen.assign(confidence_token=np.where(seen["label"] == seen["answer"], 0.9, 0.6)))["grounding"]
