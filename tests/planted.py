@@ -10,7 +10,7 @@ from vlm_audit.pipelines.calibration.nodes import estimate_calibration
 from vlm_audit.pipelines.deferral.nodes import estimate_deferral
 from vlm_audit.pipelines.equity.nodes import estimate_equity
 from vlm_audit.pipelines.grounding.nodes import estimate_grounding
-from vlm_audit.pipelines.reporting.verdicts import decide_verdicts
+from vlm_audit.pipelines.reporting.scorecard import decide_verdicts
 from vlm_audit.sources.imports.read import read_predictions
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import Calibration, Deferral, Resampling, Verdicts
@@ -60,12 +60,19 @@ class Analysed:
         return self.every_verdict(**tolerances).query("question not in ('can_defer', 'uses_image')")
 
     def every_verdict(self, **tolerances):
+        return self.decided(**tolerances)[1]
+
+    def finding(self, question, **tolerances):
+        return self.decided(**tolerances)[0].set_index("question").loc[question]
+
+    def decided(self, **tolerances):
         return decide_verdicts(
             self["calibration"],
             self["equity"],
             self["deferral"],
             self["grounding"],
             Verdicts(**tolerances),
+            self.deferral.policy,
             self.primary,
         )
 

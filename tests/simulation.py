@@ -8,7 +8,7 @@ import pandas as pd
 from vlm_audit.analysis.slices import Audit, Slice, numbered
 from vlm_audit.pipelines.equity.comparisons import compare_groups
 from vlm_audit.pipelines.reporting.results import Results
-from vlm_audit.pipelines.reporting.verdicts import equitable
+from vlm_audit.pipelines.reporting.verdicts.equitable import equitable
 from vlm_audit.stats import calibration, rates
 from vlm_audit.stats.resampling import Patients
 

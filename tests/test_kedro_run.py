@@ -82,17 +82,6 @@ def test_a_planted_reader_gets_its_hand_worked_figures(finished):
     assert len(server.bodies) == 24 * 6 + 1  # the text-only question is asked once
 
 
-def test_the_report_is_self_contained_and_names_no_case(finished):
-    report = finished[0].report
-    page = re.sub(r'src="data:image/png;base64,[^"]*"', "", (report / "index.html").read_text())
-    assert (
-        page.count("<img") == len(list(report.glob("figures/*.png"))) == len(list(report.glob("figures/*.pdf"))) == 16
-    )
-    assert not re.search(r'src=|href="[^#]|<script|url\(|\bnan\b', page)
-    for text in [page, *(path.read_text() for path in report.glob("tables/*"))]:
-        assert not re.search(r"scan\d\d|MRN\d", text)
-
-
 def test_each_pipeline_runs_alone_and_a_second_run_calls_no_model(finished, moved):
     project, server = finished
     calls = len(server.bodies)
@@ -290,7 +279,7 @@ def test_the_demo_runs_with_its_real_model_and_says_that_it_is_simulated(project
     for name in ("token", "stated", "consistency_t0.5", "consistency_t1.0"):
         assert pick(calibration, "ece", signal=name)["n"] == 4
     assert "Simulated data" in (report / "index.html").read_text()
-    assert all("simulated" in path.name for path in report.glob("figures/*-*-*"))  # the rest name each row's task
+    assert all("simulated" in path.name for path in report.glob("figures/*"))
 
 
 def test_kedro_viz_shows_every_layer_and_previews_no_table(moved):

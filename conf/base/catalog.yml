@@ -158,6 +158,21 @@ report:
     path: ${_study}/report/index.html
   metadata: {kedro-viz: {layer: report}}
 
+scorecard:
+  <<: *aggregate
+  filepath: ${_study}/history/scorecard.parquet
+  validator: vlm_audit.schemas.SCORECARD
+  metadata: {kedro-viz: {layer: report}}
+
+paper_tables:
+  <<: *table
+  type: vlm_audit.datasets.paper.PaperTablesDataset
+  filepath: ${_study}/history/paper_tables.parquet
+  validator: vlm_audit.schemas.PAPER_TABLES
+  publish:
+    path: ${_study}/report/tables/paper/table
+  metadata: {kedro-viz: {layer: report}}
+
 verdicts:
   <<: *aggregate
   filepath: ${_study}/history/verdicts.parquet

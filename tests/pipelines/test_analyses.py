@@ -15,7 +15,9 @@ from vlm_audit.pipelines.deferral.figures import draw_deferral
 from vlm_audit.pipelines.equity.figures import draw_equity
 from vlm_audit.pipelines.grounding.figures import draw_grounding
 from vlm_audit.pipelines.reporting.figures import draw_comparison
-from vlm_audit.pipelines.reporting.nodes import ANALYSES, write_report
+from vlm_audit.pipelines.reporting.page import write_report
+from vlm_audit.pipelines.reporting.paper import tabulate
+from vlm_audit.pipelines.reporting.results import ANALYSES
 from vlm_audit.study import Calibration, Protocol, Study
 
 
@@ -118,17 +120,19 @@ def test_what_does_not_apply_says_why_and_the_report_is_still_written(analyse, c
     inputs = {f"{name}_estimates": tables[name] for name in ANALYSES}
     for table in inputs.values():
         assert (table["note"][table["value"].isna()] != "").all()
+    inputs["scorecard"] = tables.decided()[0]
+    paper = tabulate(**inputs)
     inputs |= {
         "calibration_figures": draw_calibration(*tables.with_curves),
         "equity_figures": draw_equity(*tables.equity_with_curves),
-        "comparison_figures": draw_comparison(*tables.with_curves, tables["equity"]),
+        "comparison_figures": draw_comparison(*tables.with_curves, tables["equity"], inputs["scorecard"]),
         "deferral_figures": draw_deferral(*tables.deferral_with_curves),
         "grounding_figures": draw_grounding(tables["grounding"]),
-        "verdicts": tables.every_verdict(),
         "provenance": schemas.table(schemas.PROVENANCE),
         **dict.fromkeys(("cohort", "imported_cohort"), schemas.table(schemas.COHORT)),
     }
-    page = write_report(Study(name="edge", imports="model.csv"), {}, {}, Protocol(), QUICK, Calibration(), **inputs)
-    assert "yes" not in set(inputs["verdicts"]["verdict"])
+    settings = {"models": {}, "tasks": {}, "protocol": Protocol(), "resampling": QUICK, "calibration": Calibration()}
+    page = write_report(study=Study(name="edge", imports="model.csv"), **settings, **inputs)
+    assert "yes" not in set(inputs["scorecard"]["verdict"])
     assert "No quadrants" in page
-    assert not re.search(r"\bnan\b", re.sub(r'base64,[^"]*', "", page))
+    assert not re.search(r"\bnan\b", re.sub(r'base64,[^"]*', "", page) + "".join(paper["csv"] + paper["tex"]))

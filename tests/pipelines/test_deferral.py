@@ -117,7 +117,7 @@ GOOD = tiers(reader(0.99, 0.99, 300, 300), reader(0.6, 0.6))
         (reader(0.99, 0.85, 2000, 2000), 0.1, "no", "answers 0% of cases"),
         (reader(0.3, 1, 60, 1940), 0.03, "no", "answers 0% of cases"),
         (tiers(reader(0, 1, 0, 1000), reader(0, 1, 60, 940)), 0.03, "no", "finds none of the positive"),
-        (GOOD.assign(patient_id=np.arange(1000) // 100), 0.1, UNDECIDED, "nothing can be certified"),
+        (GOOD.assign(patient_id=np.arange(1000) // 100), 0.1, UNDECIDED, "Nothing can be certified"),
     ],
     ids=["good", "no prevalence", "no signal", "few", "balanced", "rare", "misses", "always no", "ten patients"],
 )

@@ -134,3 +134,38 @@ def test_a_study_names_its_primary_signal(analyse):
     assert both["verdict"].tolist() == ["yes", UNDECIDED, UNDECIDED]
     with pytest.raises(AuditError, match='Did you mean "stated"'):
         analyse(frame, primary="state").verdicts()
+
+
+POOR = reader(0.5, 0.5, 2000, 2000).assign(confidence=0.5)
+
+
+@pytest.mark.parametrize(
+    ("frame", "question", "number", "sentence"),
+    [
+        (reader(0.95, 0.5), "accurate", 0.5, "too many false alarms: it rightly clears 50% of negative cases and"),
+        (reader(0.4, 0.95), "accurate", 0.4, "It misses too many positive cases: it finds 40% of positive cases"),
+        (reader(0, 1), "accurate", 0, "It always gives the same answer and misses"),
+        (reader(0.9, 0.95), "accurate", 0.9, "finds 90% of positive cases and rightly clears 95% of negative cases,"),
+        (reader(0.798, 0.9, 500), "accurate", 0.798, "finds 79.8% of positive cases"),
+        (reader(0.6, 0.6), "calibrated", 0.3, "It is overconfident: its confidence is on average 30 points away"),
+        (reader(0.9, 0.9, confidence=0.6), "calibrated", 0.3, "It is underconfident"),
+        (POOR, "calibrated", 0, "but it is nearly the same for every case, and so cannot point out the wrong answers"),
+        (
+            groups(a=LARGE, b=reader(0.6, 0.9, 300, 300)),
+            "equitable",
+            -0.3,
+            "For site: b, sensitivity is 30 points lower",
+        ),
+        (groups(a=LARGE.assign(confidence=0.6), b=LARGE), "equitable", 0.3, "b, overconfidence is 30 points higher"),
+        (groups(a=POOR, b=POOR), "equitable", 0, "but it is not accurate enough overall"),
+        (reader(1, 1), "can_defer", 1, "answer 100% of cases at a prevalence of 20%, with at most 10% of its answers"),
+        (reader(0.5, 0.5), "can_defer", 0, "no confidence threshold lets it answer even 10% of cases"),
+        (reader(0.9, 0.8), "uses_image", 0.7, "an answer is 70 points likelier when the image makes it the right one"),
+        (reader(0.1, 0.2), "uses_image", -0.7, "check the labels and options: an answer is 70 points less likely"),
+    ],
+)
+def test_each_verdict_has_one_plain_sentence_with_its_number(analyse, frame, question, number, sentence):
+    finding = analyse(frame, groups=list(frame.filter(["site"])), prevalence=0.2).finding(question)
+    assert sentence in finding["sentence"]
+    assert ". " not in finding["sentence"]
+    assert finding["value"] == pytest.approx(number, abs=1e-9)

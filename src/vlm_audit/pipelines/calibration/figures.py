@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from vlm_audit.analysis.plotting import GREY, Drawn, draw_reliability, figures, forest, panels, with_floors
-from vlm_audit.analysis.slices import in_order
+from vlm_audit.analysis.forests import forest, with_floors
+from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, panels
+from vlm_audit.analysis.slices import in_order, without_parts
 
 CAPTION = (
     "Accuracy against mean confidence in each bin, with 95% intervals and the number of cases. "
@@ -19,7 +20,7 @@ RECALIBRATION_CAPTION = (
 
 
 def draw_calibration(estimates: pd.DataFrame, curves: pd.DataFrame) -> pd.DataFrame:
-    return figures(_draw, estimates, curves[curves["curve"] == "reliability"])
+    return figures(_draw, estimates, without_parts(curves[curves["curve"] == "reliability"]))
 
 
 def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
@@ -32,13 +33,13 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
 
 def _reliability(estimates: pd.DataFrame, curves: pd.DataFrame, signals: list[str]) -> Drawn:
     value = estimates[estimates["versus"] == ""].set_index(["signal", "metric"])["value"]
-    titles = [f"{name}\nECE {value[name, 'ece']:.3f}, floor {value[name, 'ece_floor']:.3f}" for name in signals]
+    titles = [f"{name}\nECE {value[name, 'ece']:.3f} (chance {value[name, 'ece_floor']:.3f})" for name in signals]
     figure, grid = panels(titles, "Confidence", "Accuracy")
     for axes, signal in zip(grid, signals, strict=True):
         points = curves[curves["signal"] == signal]
         draw_reliability(axes, points)
+        turn = 90 * (points["n"].max() > 99)
         for point in points.itertuples():
-            axes.annotate(
-                point.n, (point.x, point.high), (0, 2), textcoords="offset points", ha="center", size=7, color=GREY
-            )
+            top = point.x, point.high
+            axes.annotate(point.n, top, (0, 4), textcoords="offset points", ha="center", size=6, rotation=turn)
     return Drawn("reliability", CAPTION, figure)

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 import pandas as pd
 from matplotlib.axes import Axes
 
-from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, forest, legend, panels
+from vlm_audit.analysis.forests import forest
+from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, legend, panels
 from vlm_audit.analysis.slices import in_order, without_parts
 from vlm_audit.schemas import POPULATION
 
 FEW_THRESHOLDS = 20
+DASHES = ("-", "-.", ":")
 ALL, ANSWER_ALONE = "all cases", "the answer alone"
 RULES = {"every answer": "s", "every yes": "^", "every no": "v"}
 OUTCOMES = {
@@ -54,8 +56,9 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     def of(*metrics: str) -> pd.DataFrame:
         return rows[rows["metric"].isin(metrics)]
 
+    cases = estimates[estimates["metric"] == "answer_only_coverage"].groupby(_place(estimates))["n"].max()
     if (curves["curve"] == "risk_coverage").any():
-        yield _risk_coverage(curves, budgets)
+        yield _risk_coverage(curves, cases, budgets)
     if len((covered := of("coverage", "answer_only_coverage")).query("attribute != '' and signal != ''")):
         titles = {budget: f"Within {100 * budget:g}% error" for budget in budgets}
         covered = covered.assign(panel=covered["at"].map(titles), series=covered["signal"].replace("", ANSWER_ALONE))
@@ -70,7 +73,7 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
         terms = of(*TERMS).pipe(_pooled_or_population)
         yield _drawn("decomposition", terms.assign(panel=terms["metric"].map(TERMS)), list(TERMS.values()), signals, "")
     if (curves["curve"] == "required_specificity").any():
-        yield _prevalence(curves, of("specificity").set_index("place")["value"])
+        yield _prevalence(curves, cases, of("specificity").set_index("place")["value"])
     if len(sizes := of("sensitivity", "mean_confidence").query("attribute == 'lesion_area'").sort_values("at")):
         names = {"sensitivity": "Sensitivity", "mean_confidence": "Mean confidence"}
         sizes = sizes.assign(panel=sizes["metric"].map(names), place="area " + sizes["group"])
@@ -85,17 +88,17 @@ def _drawn(name: str, rows: pd.DataFrame, titles: list[str], series: list[str], 
     return Drawn(name, CAPTIONS[name], forest(rows, titles, series, x))
 
 
-def _band(axes: Axes, points: pd.DataFrame, colour: str) -> object:
+def _band(axes: Axes, points: pd.DataFrame, colour: str, dashes: int = 0) -> object:
     axes.fill_between(points["x"], points["low"], points["high"], color=colour, alpha=0.2, linewidth=0)
-    return axes.plot(points["x"], points["y"], color=colour)[0]
+    return axes.plot(points["x"], points["y"], color=colour, linestyle=DASHES[dashes % len(DASHES)])[0]
 
 
-def _risk_coverage(curves: pd.DataFrame, budgets: list[float]) -> Drawn:
+def _risk_coverage(curves: pd.DataFrame, sizes: pd.Series, budgets: list[float]) -> Drawn:
     swept = curves[curves["curve"] == "risk_coverage"]
     signals, marks = in_order(swept["signal"]), {}
     cells = [(place, signal) for place in swept["place"].unique() for signal in signals]
-    titles = [signal if len(cells) == len(signals) else f"{signal}\n{place}" for place, signal in cells]
-    figure, grid = panels(titles, "Share of all cases accepted", "Error among accepted cases", len(signals))
+    titles = [f"{signal}\n{place}, n = {sizes[place]:,}" for place, signal in cells]
+    figure, grid = panels(titles, "Share of cases accepted", "Error among accepted cases")
     for axes, (place, signal) in zip(grid, cells, strict=True):
         points = swept[(swept["place"] == place) & (swept["signal"] == signal)]
         if len(points) > FEW_THRESHOLDS:
@@ -109,20 +112,21 @@ def _risk_coverage(curves: pd.DataFrame, budgets: list[float]) -> Drawn:
         for budget in budgets:
             axes.axhline(budget, color=GREY, linewidth=0.8, linestyle=":")
     legend(figure, marks)
-    return Drawn("risk_coverage", CAPTIONS["risk_coverage"], figure)
+    return Drawn("risk_coverage", CAPTIONS["risk_coverage"], figure, "Error against coverage")
 
 
-def _prevalence(curves: pd.DataFrame, specificity: pd.Series) -> Drawn:
+def _prevalence(curves: pd.DataFrame, sizes: pd.Series, specificity: pd.Series) -> Drawn:
     places, marks = curves["place"][curves["curve"] == "required_specificity"].unique(), {}
-    titles = [f"{what}\n{place}" for place in places for what in ("Predictive values", "Specificity needed")]
+    sides = ("Predictive values", "Specificity needed")
+    titles = [f"{side}\n{place}, n = {sizes[place]:,}" for place in places for side in sides]
     figure, grid = panels(titles, "Prevalence", "")
     for place, values, needed in zip(places, grid[::2], grid[1::2], strict=True):
         own = curves[curves["place"] == place]
-        for colour, curve in zip(COLOURS, ("ppv", "npv"), strict=False):
+        for index, curve in enumerate(("ppv", "npv")):
             if len(points := own[own["curve"] == curve]):
-                marks[curve.upper()] = _band(values, points, colour)
+                marks[curve.upper()] = _band(values, points, COLOURS[index], index)
         for index, (budget, points) in enumerate(own[own["curve"] == "required_specificity"].groupby("at"), 2):
-            marks[f"for {100 * budget:g}% error"] = _band(needed, points, COLOURS[index % len(COLOURS)])
+            marks[f"for {100 * budget:g}% error"] = _band(needed, points, COLOURS[index % len(COLOURS)], index - 2)
         marks["its specificity"] = needed.axhline(specificity[place], color="black", linewidth=1, linestyle="--")
     legend(figure, marks)
     return Drawn("prevalence", CAPTIONS["prevalence"], figure)

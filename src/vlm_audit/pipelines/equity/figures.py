@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from vlm_audit.analysis.forests import forest, with_floors
 from vlm_audit.analysis.measures import GAPS
-from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, forest, legend, panels, with_floors
+from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, legend, panels
 from vlm_audit.analysis.slices import in_order, without_parts
 from vlm_audit.stats.gaps import LEVEL
 from vlm_audit.stats.resampling import FEW
@@ -16,8 +17,9 @@ ECE_CAPTION = (
     "A smaller group has a higher ECE by chance alone."
 )
 GAP_CAPTION = (
-    "Each group minus the rest, with 95% intervals. A mark is filled only where the gap is significant after "
-    "adjusting for the number of comparisons. The intervals are not adjusted, so a few will miss 0 by chance."
+    "Each group minus the rest, with 95% intervals and the group's cases. Black marks are of the answers alone. "
+    "A mark is filled only where the gap is significant after adjusting for the number of comparisons. "
+    "The intervals are not adjusted, so a few will miss 0 by chance."
 )
 
 
@@ -32,10 +34,12 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     if len(gaps := of_groups[of_groups["metric"].isin(GAPS) & of_groups["value"].notna()]):
         titles = {metric: name.capitalize() for metric, name in GAPS.items()}
         gaps = gaps.assign(panel=gaps["metric"].map(titles), series=gaps["signal"], hollow=gaps["p_adjusted"] > LEVEL)
+        sizes = of_groups[of_groups["metric"] == "cases"].set_index("place")["n"]
+        gaps["n"] = gaps["place"].map(sizes)  # a gap's own count is of both sides
         yield Drawn("gaps", GAP_CAPTION, forest(gaps, list(titles.values()), signals, "Gap"))
     if len(eces := with_floors(of_groups, SCALINGS)):
         figure = forest(eces.assign(panel=eces["signal"]), signals, list(SCALINGS.values()), "ECE")
-        yield Drawn("ece_by_group", ECE_CAPTION, figure)
+        yield Drawn("ece_by_group", ECE_CAPTION, figure, "ECE by group")
     yield from _by_group(estimates, curves[curves["patients"] >= FEW])
 
 
@@ -56,4 +60,4 @@ def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
             "A larger mark holds a larger share of its group's cases. "
             f"Bins with under {FEW} patients are not drawn."
         )
-        yield Drawn(f"reliability_by_{attribute}", caption, figure)
+        yield Drawn(f"reliability_by_{attribute}", caption, figure, f"Reliability by {attribute}")

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
-from vlm_audit.analysis.plotting import COLOURS, GREY, MARKERS, Drawn, figures, forest, legend, panels
+from vlm_audit.analysis.forests import counted, forest
+from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, model_and_kind, panels
 from vlm_audit.analysis.slices import in_order
 from vlm_audit.schemas import REPORTED_BY
 
@@ -39,7 +39,7 @@ def _quadrants(estimates: pd.DataFrame) -> Iterator[Drawn]:
     shares, floor = overall.loc[list(LABELS)], overall.loc["dangerous_floor", "value"]
     if shares["value"].isna().any():
         return
-    figure = Figure(figsize=(7, 3), layout="constrained")
+    figure = Figure(figsize=(6, 2.5), layout="constrained")
     axes, places = figure.subplots(), range(len(LABELS))
     axes.barh(places, shares["value"], 0.6, color=[COLOURS[i] for i in (2, 5, 1, 4)], tick_label=[*LABELS.values()])
     axes.hlines(places, shares["low"], shares["high"], color="black", linewidth=1)
@@ -57,7 +57,7 @@ def _by_group(estimates: pd.DataFrame) -> Iterator[Drawn]:
     series = {"dangerous": "this model", "dangerous_floor": "a perfect reader"}
     rows = estimates[estimates["metric"].isin(series) & (estimates["group"] != "") & estimates["value"].notna()]
     if len(rows):
-        places = rows["attribute"] + ": " + rows["group"] + " (" + rows["n"].astype("str") + ")"
+        places = rows["attribute"] + ": " + rows["group"]
         rows = rows.assign(panel="Dangerous", place=places, series=rows["metric"].map(series))
         figure = forest(rows, ["Dangerous"], list(series.values()), "Share of the group's cases")
         figure.axes[0].set_xlim(-0.02, 1.02)
@@ -80,7 +80,7 @@ def _counterfactuals(estimates: pd.DataFrame) -> Iterator[Drawn]:
             "How often confidence falls when a swap of the image turns a right answer wrong, with 95% intervals. "
             "A signal that ignores the image scores 0.5 in the strict pairs, or less if it is cross-fitted."
         )
-        yield Drawn("ccg_auc", caption, figure)
+        yield Drawn("ccg_auc", caption, figure, "Swapping the image")
 
 
 def _flips_against_dangerous(estimates: pd.DataFrame) -> Iterator[Drawn]:
@@ -92,23 +92,16 @@ def _flips_against_dangerous(estimates: pd.DataFrame) -> Iterator[Drawn]:
     if len(points) < 2:
         return
     figure, (axes,) = panels([""], "Flip rate", "Dangerous")
-    figure.set_size_inches(5.5, 4.5)
-    marks = {"the most possible": axes.plot([0, 1], [1, 0], color=GREY, linewidth=0.8, linestyle="--")[0]}
-    models, tasks = (sorted(set(points[name])) for name in REPORTED_BY)
+    figure.set_size_inches(5, 4)
+    (bound,) = axes.plot([0, 1], [1, 0], color=GREY, linewidth=0.8, linestyle="--")
+    sizes = points.groupby("task")["n_y"].agg(counted)
+    kinds = {task: f"on {task}, {size}" for task, size in sizes.items()}
+    style = model_and_kind(figure, sorted(set(points["model"])), list(kinds.values()), **{"the most possible": bound})
     for point in points.itertuples():
-        colour, marker = (
-            COLOURS[models.index(point.model) % len(COLOURS)],
-            MARKERS[tasks.index(point.task) % len(MARKERS)],
-        )
-        axes.hlines(point.value_y, point.low_x, point.high_x, color=colour, linewidth=0.8)
-        axes.vlines(point.value_x, point.low_y, point.high_y, color=colour, linewidth=0.8)
-        axes.plot(point.value_x, point.value_y, marker, color=colour)
-    marks |= {name: Line2D([], [], color=COLOURS[index % len(COLOURS)], lw=5) for index, name in enumerate(models)}
-    marks |= {
-        f"on {name}": Line2D([], [], color=GREY, marker=MARKERS[index % len(MARKERS)], lw=0)
-        for index, name in enumerate(tasks)
-    }
-    legend(figure, marks)
+        own = style(point.model, kinds[point.task])
+        axes.hlines(point.value_y, point.low_x, point.high_x, color=own["color"], linewidth=0.8)
+        axes.vlines(point.value_x, point.low_y, point.high_y, color=own["color"], linewidth=0.8)
+        axes.plot(point.value_x, point.value_y, **own)
     caption = (
         "Each model and task, with 95% intervals. No point can lie above the line, since a case that flips is not "
         "Dangerous. So a negative correlation is largely built in: what counts is the distance below the line."

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
-from vlm_audit.analysis.plotting import COLOURS, GREY, MARKERS, Drawn, figures, forest, legend, panels, wrapped
+from vlm_audit.analysis.forests import counted, forest
+from vlm_audit.analysis.plotting import COLOURS, GREY, WIDTH, Drawn, figures, legend, model_and_kind, panels, wrapped
 from vlm_audit.analysis.slices import CONSTANT, in_order, without_parts
+from vlm_audit.schemas import ANSWERS
 
 DIFFERENCES = {
     "accuracy_difference": "Accuracy",
@@ -17,24 +19,46 @@ DIFFERENCES = {
     "brier_difference": "Brier",
     "auroc_difference": "Error detection AUROC",
 }
+MEASURES = {
+    "accuracy": "Accuracy",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ece": "ECE",
+    "auroc": "Error detection AUROC",
+    "diagnostic_auroc": "Diagnostic AUROC",
+}
+MOST_PAIRS = 15  # of models in a figure. The tables have them all
 
 
-def draw_comparison(calibration: pd.DataFrame, curves: pd.DataFrame, equity: pd.DataFrame) -> pd.DataFrame:
-    whole, (calibration, curves, equity) = calibration, map(without_parts, (calibration, curves, equity))
-    models = sorted(set(calibration["model"]))
-    signals = in_order(calibration["signal"])
+def draw_comparison(
+    calibration: pd.DataFrame, curves: pd.DataFrame, equity: pd.DataFrame, scorecard: pd.DataFrame
+) -> pd.DataFrame:
+    return figures(_of_task, calibration, without_parts(curves), without_parts(equity), scorecard, by=["task"])
 
-    def of_task(calibration: pd.DataFrame, curves: pd.DataFrame, equity: pd.DataFrame) -> Iterator[Drawn]:
-        yield from _ece_against_gap(equity, models, signals)
-        yield from _distributions(curves)
-        yield from _differences(calibration, signals)
 
-    tables = [figures(_grids, whole, by=[]), figures(of_task, calibration, curves, equity, by=["task"])]
-    return pd.concat(tables, ignore_index=True)
+def _of_task(
+    calibration: pd.DataFrame, curves: pd.DataFrame, equity: pd.DataFrame, scorecard: pd.DataFrame
+) -> Iterator[Drawn]:
+    primary = calibration["model"].map(scorecard.groupby("model")["signal"].first())
+    main = calibration[(calibration["signal"] == ANSWERS) | (calibration["signal"] == primary)]
+    yield from _side_by_side(main)
+    yield from _distributions(curves)
+    yield from _ece_against_gap(equity)
+    yield from _differences(main)
+    yield from _grids(calibration)
+
+
+def _side_by_side(estimates: pd.DataFrame) -> Iterator[Drawn]:
+    rows = estimates[estimates["metric"].isin(MEASURES) & estimates["value"].notna()]
+    if rows["model"].nunique() > 1:
+        rows = rows.assign(panel=rows["metric"].map(MEASURES), place=rows["model"], series=rows["signal"])
+        figure = forest(rows, list(MEASURES.values()), in_order(rows["signal"]), "")
+        figure.axes[0].set_xlim(-0.03, 1.03)
+        caption = "Each model's answers, and the signal of its verdicts, with 95% intervals. Lower is better for ECE."
+        yield Drawn("models", caption, figure, "Models side by side")
 
 
 def _grids(estimates: pd.DataFrame) -> Iterator[Drawn]:
-    estimates = estimates.assign(audit=estimates["model"] + "\n" + estimates["task"])
     signals = in_order(estimates["signal"])
     for metric, title, what in (
         ("auroc", "Error detection AUROC", "a right answer gets more confidence than a wrong one"),
@@ -53,50 +77,54 @@ def _grids(estimates: pd.DataFrame) -> Iterator[Drawn]:
         pairs = [f"{a}\n{b}" for index, a in enumerate(signals) for b in signals[index + 1 :]]
         caption = "Spearman's correlation between each two signals, with 95% intervals. A nearly constant one has none."
         pairs = [pair for pair in pairs if pair in set(rows["column"])]
-        yield Drawn("signal_correlations", caption, _heatmap(rows, pairs, -1, 1), "Signal correlations")
+        yield Drawn("signal_correlations", caption, _heatmap(rows, pairs, -1, 1))
 
 
 def _heatmap(rows: pd.DataFrame, columns: list[str], least: float, most: float) -> Figure:
-    audits = list(rows.sort_values(["task", "model"])["audit"].unique())
-    values = rows.pivot(index="audit", columns="column", values="value").reindex(index=audits, columns=columns)
-    figure = Figure(figsize=(1.25 * len(columns) + 2.6, 0.5 * len(audits) + 1.1), layout="constrained")
+    models = sorted(set(rows["model"]))
+    values = rows.pivot(index="model", columns="column", values="value").reindex(index=models, columns=columns)
+    figure = Figure(figsize=(min(0.9 * len(columns) + 2.8, WIDTH), 0.42 * len(models) + 1.5), layout="constrained")
     axes, span = figure.subplots(), most - least
     # The scale reaches past the ends, so that the cells stay light enough for black text.
     axes.imshow(values.to_numpy(float), "RdBu", vmin=least - span / 4, vmax=most + span / 4, aspect="auto")
+    crowded = len(columns) > 6
+    gap = "\n" if crowded else " "
     for row in rows[rows["column"].isin(columns)].itertuples():
-        interval = "" if np.isnan(row.low) else f"\n{row.low:z.2f} to {row.high:z.2f}"
+        interval = "" if np.isnan(row.low) else f"\n{row.low:z.2f} to{gap}{row.high:z.2f}"
         text = "blank" if np.isnan(row.value) else f"{row.value:z.2f}{'*' * (CONSTANT in row.note)}{interval}"
-        axes.text(columns.index(row.column), audits.index(row.audit), text, ha="center", va="center", size=8)
-    axes.set_xticks(range(len(columns)), [wrapped(column, 18) for column in columns])
-    axes.set_yticks(range(len(audits)), [wrapped(audit, 30) for audit in audits])
+        axes.text(columns.index(row.column), models.index(row.model), text, ha="center", va="center", size=6)
+    axes.set_xticks(range(len(columns)), [wrapped(column, 18) for column in columns], rotation=90 * (len(columns) > 4))
+    sizes = rows.groupby("model")["n"].agg(counted)
+    axes.set_yticks(range(len(models)), [wrapped(f"{model}\n{sizes[model]}", 26) for model in models])
     axes.tick_params(length=0, labeltop=True, labelbottom=False)
     axes.spines[:].set_visible(False)
     return figure
 
 
-def _ece_against_gap(equity: pd.DataFrame, models: list[str], signals: list[str]) -> Iterator[Drawn]:
+def _ece_against_gap(equity: pd.DataFrame) -> Iterator[Drawn]:
     rows = equity[equity["metric"].isin(["mean_group_ece", "ece_gap", "ece_gap_floor"]) & equity["value"].notna()]
     if rows.empty:
         return
     points = rows.pivot(index=["attribute", "model", "signal"], columns="metric", values="value")
     constant = set(rows[rows["note"].str.contains(CONSTANT)].set_index(["attribute", "model", "signal"]).index)
     attributes = list(rows["attribute"].unique())
-    figure, grid = panels([f"By {name}" for name in attributes], "Mean of the groups' ECEs", "ECE gap")
+    sizes = rows.groupby("attribute")["n"].agg(counted)
+    figure, grid = panels([f"By {name}, {sizes[name]}" for name in attributes], "Mean of the groups' ECEs", "ECE gap")
+    figure.set_figwidth(max(figure.get_figwidth(), 5))
+    style = model_and_kind(figure, sorted(set(rows["model"])), in_order(rows["signal"]))
     for (attribute, model, signal), point in points.iterrows():
         axes: Axes = grid[attributes.index(attribute)]
-        colour, marker = COLOURS[models.index(model) % len(COLOURS)], MARKERS[signals.index(signal) % len(MARKERS)]
+        colour, marker = style(model, signal).values()
         x, gap, floor = point[["mean_group_ece", "ece_gap", "ece_gap_floor"]]
         axes.plot([x, x], [gap, floor], color=colour, linewidth=0.8, marker="_", markevery=[1])
         fill = "white" if (attribute, model, signal) in constant else colour
         axes.plot(x, gap, marker, color=colour, markerfacecolor=fill, clip_on=False)
     top = points.max()
     for axes in grid:
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.yaxis.set_major_locator(MaxNLocator(4))
         axes.set_xlim(0, 1.12 * top["mean_group_ece"] + 0.01)
         axes.set_ylim(0, 1.12 * top[["ece_gap", "ece_gap_floor"]].max() + 0.01)
-    marks = {m: Line2D([], [], color=COLOURS[models.index(m) % len(COLOURS)], lw=5) for m in rows["model"].unique()}
-    for signal in in_order(rows["signal"]):
-        marks[signal] = Line2D([], [], color=GREY, marker=MARKERS[signals.index(signal) % len(MARKERS)], lw=0)
-    legend(figure, marks)
     caption = (
         "Calibration against equity: lower left is better. Each line ends at the gap that chance gives when groups "
         "are shuffled, so a mark near or below its line's end is no sign of a disparity. "
@@ -110,11 +138,12 @@ def _distributions(curves: pd.DataFrame) -> Iterator[Drawn]:
     if bars.empty:
         return
     models, signals = list(bars["model"].unique()), in_order(bars["signal"])
-    figure = Figure(figsize=(max(2.2 * len(signals) + 0.8, 5), 1.6 * len(models) + 1.2), layout="constrained")
+    size = min(max(1.9 * len(signals) + 0.6, 4.6), WIDTH), 1.05 * len(models) + 0.9
+    figure = Figure(figsize=size, layout="constrained")
     grid, marks = figure.subplots(len(models), len(signals), squeeze=False), {}
     for (row, column), axes in np.ndenumerate(grid):
         own = bars[(bars["model"] == models[row]) & (bars["signal"] == signals[column])]
-        axes.set(xlim=(0, 1), title="" if row else signals[column], ylabel="" if column else wrapped(models[row], 20))
+        axes.set(xlim=(0, 1), title="" if row else signals[column], ylabel="" if column else wrapped(models[row], 14))
         if own.empty:
             axes.text(0.5, 0.5, "no confidence", ha="center", color=GREY)
             continue
@@ -123,24 +152,24 @@ def _distributions(curves: pd.DataFrame) -> Iterator[Drawn]:
         width = 2 * (own["x"] - own["at"]).iloc[0]
         marks["right"] = axes.bar(shares.index, right, width, wrong, color=COLOURS[5])
         marks["wrong"] = axes.bar(shares.index, wrong, width, color=COLOURS[1])
-        axes.text(0.03, 0.95, f"{own['n'].iloc[0]} answers", transform=axes.transAxes, va="top", size=7, color=GREY)
+        axes.text(0.03, 0.95, f"{own['n'].iloc[0]} answers", transform=axes.transAxes, va="top", size=6, color=GREY)
         axes.set_ylim(0, 1.2 * (wrong + right).max())
     for axes in grid[-1]:
         axes.set_xlabel("Confidence")
     legend(figure, marks)
     caption = "The share of each model's answers at each confidence. In a useful signal, wrong ones lie to the left."
-    yield Drawn("confidence_distributions", caption, figure, "Confidence distributions")
+    yield Drawn("confidence_distributions", caption, figure)
 
 
-def _differences(estimates: pd.DataFrame, signals: list[str]) -> Iterator[Drawn]:
+def _differences(estimates: pd.DataFrame) -> Iterator[Drawn]:
     rows = estimates[(estimates["versus_kind"] == "model") & (estimates["model"] < estimates["versus"])]
     rows = rows[rows["metric"].isin(DIFFERENCES) & rows["value"].notna()]
-    if len(rows):
+    if 0 < rows.groupby(["model", "versus"]).ngroups <= MOST_PAIRS:
         places = rows["model"] + "\nminus " + rows["versus"]
         rows = rows.assign(panel=rows["metric"].map(DIFFERENCES), place=places, series=rows["signal"])
         caption = (
             "Differences between models on the cases that both answered, with 95% intervals that are not adjusted "
             "for their number. Lower is better for ECE and Brier."
         )
-        figure = forest(rows, list(DIFFERENCES.values()), signals, "Difference")
+        figure = forest(rows, list(DIFFERENCES.values()), in_order(rows["signal"]), "Difference")
         yield Drawn("model_differences", caption, figure, "Paired differences")

@@ -1,34 +1,34 @@
 from kedro.pipeline import Node, Pipeline
 
 from vlm_audit.pipelines.reporting.figures import draw_comparison
-from vlm_audit.pipelines.reporting.nodes import ANALYSES, write_report
-from vlm_audit.pipelines.reporting.verdicts import decide_verdicts
+from vlm_audit.pipelines.reporting.page import RESULTS, SETTINGS, write_report
+from vlm_audit.pipelines.reporting.paper import tabulate
+from vlm_audit.pipelines.reporting.results import ANALYSES
+from vlm_audit.pipelines.reporting.scorecard import decide_verdicts
 
 
 def create_pipeline() -> Pipeline:
-    results = [f"{analysis}_{kind}" for analysis in ANALYSES for kind in ("estimates", "figures")]
-    tables = ["cohort", "imported_cohort", "provenance", "verdicts", "comparison_figures", *results]
-    settings = {
-        name: f"params:{name}" for name in ("study", "models", "tasks", "protocol", "resampling", "calibration")
-    }
+    estimates = [f"{analysis}_estimates" for analysis in ANALYSES]
     return Pipeline(
         [
             Node(
                 decide_verdicts,
-                [
-                    *(f"{analysis}_estimates" for analysis in ANALYSES),
-                    "params:verdicts",
-                    "params:study.primary_signal",
-                ],
-                "verdicts",
+                [*estimates, "params:verdicts", "params:deferral.policy", "params:study.primary_signal"],
+                ["scorecard", "verdicts"],
                 name="decide_verdicts",
             ),
             Node(
                 draw_comparison,
-                ["calibration_estimates", "calibration_curves", "equity_estimates"],
+                ["calibration_estimates", "calibration_curves", "equity_estimates", "scorecard"],
                 "comparison_figures",
                 name="draw_comparison",
             ),
-            Node(write_report, {name: name for name in tables} | settings, "report", name="write_report"),
+            Node(tabulate, {name: name for name in ["scorecard", *estimates]}, "paper_tables", name="write_tables"),
+            Node(
+                write_report,
+                {name: name for name in RESULTS} | {name: f"params:{name}" for name in SETTINGS},
+                "report",
+                name="write_report",
+            ),
         ]
     )

@@ -1,19 +1,24 @@
-"""Looking up one model and task's estimates, and writing them as text."""
+"""Looking up one model and task's estimates."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from math import isnan
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from vlm_audit.analysis.slices import in_order
+from vlm_audit.frames import split_by
+from vlm_audit.schemas import REPORTED_BY
+
+ANALYSES = ("calibration", "equity", "deferral", "grounding")
 
 
 class Results:
-    """One analysis's estimates and figures for one model and task."""
+    """One analysis's estimates for one model and task."""
 
-    def __init__(self, estimates: pd.DataFrame, figures: pd.DataFrame | None = None) -> None:
-        self.rows, self.figures = list(estimates.itertuples()), figures
+    def __init__(self, estimates: pd.DataFrame) -> None:
+        self.rows = list(estimates.itertuples())
         self._of_metric = defaultdict(list)
         for row in self.rows:
             self._of_metric[row.metric].append(row)
@@ -40,6 +45,10 @@ class Results:
         parts = dict.fromkeys((row.attribute, row.group) for row in self.find(metric=metric))
         return [(attribute, group, f"{attribute}: {group}" if attribute else "All") for attribute, group in parts]
 
+    def groups(self) -> list[Any]:
+        """The count of each group's cases."""
+        return [row for row in self.find(metric="cases") if row.attribute]
+
     def compared(self, kind: str) -> list[Any]:
         """A row of each paired comparison, taken one way round."""
         rows = self.find(metric=["accuracy_difference", "ece_difference"], versus_kind=kind)
@@ -50,25 +59,29 @@ class Results:
         return in_order(row.signal for row in self.rows)
 
 
+class Audited(NamedTuple):
+    """All that was found for one model and task."""
+
+    model: str
+    task: str
+    signal: str  # the one that the verdicts are on
+    findings: dict[str, Any]  # its rows of the scorecard, by question
+    calibration: Results
+    equity: Results
+    deferral: Results
+    grounding: Results
+
+
+def by_task(tables: Mapping[str, pd.DataFrame]) -> dict[str, list[Audited]]:
+    """From the catalog's scorecard and estimates."""
+    audits: dict[str, list[Audited]] = defaultdict(list)
+    scorecard = tables["scorecard"].sort_values(["task", "model"], kind="stable")
+    for names, (own, *estimates) in split_by(REPORTED_BY, scorecard, *(tables[f"{a}_estimates"] for a in ANALYSES)):
+        findings = {row.question: row for row in own.itertuples()}
+        audit = Audited(names["model"], names["task"], own["signal"].iloc[0], findings, *map(Results, estimates))
+        audits[audit.task].append(audit)
+    return dict(audits)
+
+
 def known(row: Any) -> bool:
     return row is not None and not isnan(row.value)
-
-
-def number(value: float, form: str = "") -> str:
-    """`form` is "%" for a percentage, "+" for a signed number, or else plain."""
-    if form == "%":
-        # A value short of all or none must not be rounded to it.
-        return f"{value:.0%}" if 0.01 <= value <= 0.99 or round(value, 9) in (0, 1) else f"{value:.2%}"
-    return f"{value:{form}z.3f}".replace("-", "\u2212")
-
-
-def interval(row: Any, form: str = "") -> str:
-    return "" if isnan(row.low) else f"{number(row.low, form)} to {number(row.high, form)}"
-
-
-def spelled(row: Any, form: str = "") -> str:
-    return number(row.value, form) + ("" if isnan(row.low) else f" (95% interval {interval(row, form)})")
-
-
-def sentence(note: str) -> str:
-    return note and f"{note[0].upper()}{note[1:]}."

@@ -1,0 +1,103 @@
+"""The five verdicts of each model and task, with the sentence and the number behind each."""
+
+from math import isnan
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from vlm_audit import schemas
+from vlm_audit.analysis.slices import in_order, primary_signal
+from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.frames import split_by
+from vlm_audit.pipelines.reporting.results import Results
+from vlm_audit.pipelines.reporting.verdicts.accurate import accurate
+from vlm_audit.pipelines.reporting.verdicts.calibrated import calibrated
+from vlm_audit.pipelines.reporting.verdicts.can_defer import can_defer
+from vlm_audit.pipelines.reporting.verdicts.equitable import equitable
+from vlm_audit.pipelines.reporting.verdicts.finding import Finding
+from vlm_audit.pipelines.reporting.verdicts.uses_image import uses_image
+from vlm_audit.pipelines.reporting.wording import MINUS, hundredths, percent, points, sentence
+from vlm_audit.study import PolicySettings, Verdicts
+
+
+class Question(NamedTuple):
+    section: str
+    title: str
+    meaning: str
+    number: str  # what the number is, for every model alike
+    bound: str  # how it must stand to its limit
+    is_share: bool = False  # or else a difference of two, in percentage points
+
+    def figure(self, row: Any) -> str:
+        if self.is_share:
+            return percent(row.value, row.limit)
+        return MINUS * (row.value < -1e-9) + points(row.value, row.limit)
+
+    def interval(self, row: Any) -> str:
+        return "" if isnan(row.low) else f"{self.bare(row.low, row.limit)} to {self.bare(row.high, row.limit)}"
+
+    def required(self, row: Any) -> str:
+        return f"{self.bound}{100 * row.limit:g}{'%' * self.is_share}"
+
+    def bare(self, value: float, limit: float) -> str:
+        return percent(value, limit) if self.is_share else hundredths(value, limit)
+
+
+QUESTIONS = {
+    "accurate": Question(
+        "accuracy", "Is it accurate?", "Right often enough?", "weakest rate", "at least ", is_share=True
+    ),
+    "calibrated": Question(
+        "calibration", "Is it calibrated?", "As sure as it is right?", "calibration error", "at most "
+    ),
+    "equitable": Question("equity", "Is it equitable?", "Alike for all patient groups?", "a group's gap", "within ±"),
+    "can_defer": Question(
+        "deferral", "Can it defer?", "Passes on its doubtful cases?", "cases it answers", "at least ", is_share=True
+    ),
+    "uses_image": Question(
+        "grounding", "Does it use the image?", "Follows what is shown?", "image effect", "at least "
+    ),
+}
+
+
+def decide_verdicts(
+    calibration: pd.DataFrame,
+    equity: pd.DataFrame,
+    deferral: pd.DataFrame,
+    grounding: pd.DataFrame,
+    tolerances: Verdicts,
+    policy: PolicySettings,
+    named: str | None = None,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scorecard, and the same as a verdict and its reason."""
+    if named and named not in (signals := in_order(calibration["signal"])):
+        why = grounding["note"][(grounding["signal"] == named) & (grounding["metric"] == "reader_cases")]
+        hint = sentence(why.iloc[0]) if len(why) else suggestion(named, signals)
+        raise AuditError(f'study.primary_signal: no model has the signal "{named}". {hint}')
+    rows = []
+    for audit, tables in split_by(schemas.REPORTED_BY, calibration, equity, deferral, grounding):
+        overall, by_group, deferring, grounded = map(Results, tables)
+        signal = named or primary_signal({name: overall.one("ece", name).n for name in overall.signals})
+        findings = [
+            right := accurate(overall, tolerances),
+            calibrated(overall, signal, tolerances.ece),
+            equitable(by_group, signal, tolerances.gap, is_poor=right.verdict == schemas.NO),
+            can_defer(deferring, tolerances.coverage, policy.missed),
+            uses_image(grounded, tolerances.image_effect),
+        ]
+        rows += [
+            {**audit, "question": question, "signal": signal, **_columns(finding)}
+            for question, finding in zip(QUESTIONS, findings, strict=True)
+        ]
+    scorecard = schemas.table(schemas.SCORECARD, rows)
+    reasons = scorecard.assign(reason=(scorecard["sentence"] + " " + scorecard["evidence"]).str.strip())
+    return scorecard, schemas.table(schemas.VERDICTS, reasons[list(schemas.VERDICTS.columns)])
+
+
+def _columns(finding: Finding) -> dict[str, Any]:
+    words = {"verdict": finding.verdict, "sentence": finding.sentence}
+    words["evidence"] = " ".join(filter(None, finding.evidence))
+    if finding.number is None:
+        return {**words, "measure": ""}
+    measure, row, limit = finding.number
+    return {**words, "measure": measure, "value": row.value, "low": row.low, "high": row.high, "limit": limit}

@@ -1,0 +1,75 @@
+"""Numbers and notes as text."""
+
+from collections.abc import Iterable
+from math import isnan, nan
+from typing import Any
+
+import numpy as np
+
+from vlm_audit.schemas import CONSISTENCY
+
+MINUS = "\u2212"
+SIGNALS = {
+    "token": "the probability that the model put on its answer",
+    "stated": "the confidence that the model reported",
+    "probability": "the classifier's probability for its answer",
+    "dualread": "a score learned from the model's hidden states",
+}
+
+
+def hundredths(value: float, limit: float = nan, sign: str = "") -> str:
+    """100 times the value, with the decimals that it takes not to be rounded to, or past, none, all or the limit."""
+    edges = np.array([0, 100, 100 * limit, -100 * limit])
+    sides = np.sign((100 * value - edges).round(7))
+    texts = [f"{100 * value:{sign}z.{decimals}f}" for decimals in range(4)]
+    true = (text for text in texts if np.array_equal(np.sign((float(text) - edges).round(7)), sides, equal_nan=True))
+    return next(true, texts[-1]).replace("-", MINUS)
+
+
+def percent(value: float, limit: float = nan) -> str:
+    return f"{hundredths(value, limit)}%"
+
+
+def points(value: float, limit: float = nan) -> str:
+    """The size of a difference between two shares."""
+    size = hundredths(abs(value), limit)
+    return f"{size} point{'s' * (size != '1')}"
+
+
+def as_set(share: float) -> str:
+    """A setting, as the study gave it."""
+    return f"{100 * share:g}%"
+
+
+def number(value: float, form: str = "") -> str:
+    """`form` is "%" for a percentage, "+" for a signed number, "n" for a count, or else plain."""
+    if form in ("%", "n"):
+        return percent(value) if form == "%" else f"{value:,.0f}"
+    return f"{value:{form}z.3f}".replace("-", MINUS)
+
+
+def p_value(p: float) -> str:
+    return f"{p:.2g}"
+
+
+def interval(row: Any, form: str = "") -> str:
+    return "" if isnan(row.low) else f"{number(row.low, form)} to {number(row.high, form)}"
+
+
+def spelled(row: Any, form: str = "") -> str:
+    return number(row.value, form) + ("" if isnan(row.low) else f" (95% interval {interval(row, form)})")
+
+
+def sentence(note: str) -> str:
+    return note and f"{note[0].upper()}{note[1:]}."
+
+
+def explained(signal: str) -> str:
+    """What a signal is. Blank for a user's own."""
+    if signal.startswith(CONSISTENCY):
+        return f"the share of repeated answers that agree, at temperature {signal.removeprefix(CONSISTENCY)}"
+    return SIGNALS.get(signal, "")
+
+
+def joined(texts: Iterable[str], separator: str) -> str:
+    return separator.join(dict.fromkeys(texts))
