@@ -80,7 +80,8 @@ class Project:
         return done.stdout.partition("Error: ")[2]
 
     def tables(self):
-        return {path.stem: pd.read_csv(path) for path in sorted(self.report.glob("tables/*.csv"))}
+        names = ("calibration", "deferral", "equity", "grounding", "verdicts")
+        return {name: pd.read_csv(path) for name in names if (path := self.report / f"tables/{name}.csv").exists()}
 
     def stored_keys(self):
         parts = sorted(self.root.glob("data/responses/*.parquet"))

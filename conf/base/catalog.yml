@@ -170,7 +170,7 @@ paper_tables:
   filepath: ${_study}/history/paper_tables.parquet
   validator: vlm_audit.schemas.PAPER_TABLES
   publish:
-    path: ${_study}/report/tables/paper/table
+    path: ${_study}/report/tables/main
   metadata: {kedro-viz: {layer: report}}
 
 verdicts:
