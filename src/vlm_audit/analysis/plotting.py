@@ -106,7 +106,8 @@ def legend(figure: Figure, marks: Mapping[str, Any]) -> None:
 
 def _encoded(figure: Figure, kind: str) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format=kind, dpi=DPI)
+    quickly: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if kind == "png" else {}
+    figure.savefig(file, format=kind, dpi=DPI, **quickly)
     return file.getvalue()
 
 
