@@ -13,6 +13,7 @@ import tomllib
 import zipfile
 from importlib.metadata import packages_distributions
 from pathlib import Path
+from urllib.parse import quote
 
 import pandas as pd
 import pytest
@@ -165,8 +166,9 @@ def test_the_advised_command_adds_an_extra_and_keeps_the_installation(plain, whe
     needing = "from vlm_audit.errors import require_extra; require_extra('dicom', 'pylibjpeg')"
     plain.run(*shlex.split(plain.run("python", "-c", needing, fails=True).rpartition("Run: ")[2]))
     plain.run("python", "-c", needing)
-    assert plain.packages()["vlm-audit"]["url"] == before["url"]
-    assert plain.packages()["vlm-audit"].get("dir_info") == before.get("dir_info")
+    after = plain.packages()["vlm-audit"]
+    assert after.keys() == before.keys()
+    assert [after.get(kind) for kind in ("vcs_info", "dir_info")] == [before.get("vcs_info"), before.get("dir_info")]
 
     plain.run("vlm-audit", "init", tmp_path / "new")
     assert not [path for path in tmp_path.glob("new/**/*") if path.is_file() and PRIVATE in path.read_text()]
@@ -176,7 +178,7 @@ def test_the_advised_command_adds_an_extra_and_keeps_the_installation(plain, whe
 def test_from_a_git_url_the_extra_for_local_models_gives_the_demos_report(checkout, tmp_path):
     environment = Environment(tmp_path)
     try:
-        environment.run("pip", "install", f"vlm-audit[local] @ git+{checkout.as_uri()}")
+        environment.run("pip", "install", f"vlm-audit[local] @ git+file://localhost{quote(str(checkout))}")
         environment.run("vlm-audit", "init", "study")
         smaller = "tasks.simulated_brain_mri.source.patients=4,tasks.simulated_brain_mri.source.slices=1"
         environment.run("kedro", "run", "--params", smaller, cwd=tmp_path / "study")

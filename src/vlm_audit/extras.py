@@ -26,7 +26,9 @@ def _from_its_origin(installed: Distribution, extra: str) -> list[str] | None:
     if path and not path.exists():
         return None
     if vcs := origin.get("vcs_info"):
-        url = f"{vcs['vcs']}+{quote(url, safe='/:@%')}@{vcs['commit_id']}"  # pip leaves a path's spaces bare
+        # pip records a path's spaces bare, and before 24.1 refuses a repository with no host.
+        url = quote(url.replace("file:///", "file://localhost/"), safe="/:@%")
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     elif path:
         editable = origin.get("dir_info", {}).get("editable", False)
         return [*["--editable"] * editable, f"{path}[{extra}]"]
