@@ -2,20 +2,17 @@
 
 import contextlib
 import shutil
-import warnings
 
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
 import yaml
 from click.testing import CliRunner
-from kedro.framework.project import configure_project
-from kedro.framework.session import KedroSession
 from PIL import Image
-from pydantic import PydanticDeprecationWarning
 
 from tests.project import TASK, Project
 from tests.server import choice, completion, image_of
+from tests.session import session_of
 from vlm_audit.commands.delete import delete
 
 LEAN = {"samples": 0, "reversed_options": False}
@@ -66,9 +63,7 @@ class Clinic(Project):
         if patients:
             self.define(name, {"effusion": self.table(name, patients) | (task or {})}, **sections)
         before = len(self.server.bodies)
-        configure_project("vlm_audit")
-        quiet = warnings.catch_warnings(action="ignore", category=PydanticDeprecationWarning)  # inside Kedro
-        with quiet, KedroSession.create(self.root, env=name) as session:
+        with session_of(self.root, name) as session:
             session.run(pipeline_names=list(stages))
         return len(self.server.bodies) - before
 

@@ -1,5 +1,6 @@
 """Whose rows and replies go, and whose stay."""
 
+import re
 import shutil
 
 import pandas as pd
@@ -166,6 +167,17 @@ def test_a_store_shared_with_another_project_keeps_what_that_one_uses(clinic, tm
     assert f"also used by the study trial in {other.root}" in clinic.delete(*what)
     assert (holding(tmp_path / "store", "scan-002"), other.ask("trial")) == ([], 0)
     other.delete(*what)
+    assert holding(tmp_path / "store", *ANN) == []
+
+
+def test_the_listing_names_the_claims_of_a_project_that_is_gone(clinic, tmp_path, server):
+    with_store(clinic, tmp_path / "store").ask("trial", THREE)
+    with_store(Clinic(tmp_path / "other", server), tmp_path / "store").ask("trial", THREE)
+    shutil.rmtree(tmp_path / "other")
+    pattern = re.search(r"its claims are (.*)\)", clinic.command("--patient", "MRN-ann", "--dry-run").output)[1]
+    for path in (tmp_path / "store").glob(pattern):
+        path.unlink()
+    clinic.delete("--patient", "MRN-ann")
     assert holding(tmp_path / "store", *ANN) == []
 
 

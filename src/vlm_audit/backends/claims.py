@@ -27,6 +27,10 @@ class Claim(NamedTuple):
     project: Path  # where it was when it asked
     project_id: str
 
+    @property
+    def owner(self) -> str:
+        return f"the study {self.study} in {self.project} (its claims are {self.path.name.partition('-')[0]}-*.claim)"
+
     def keys(self) -> set[str]:
         return set(pq.read_table(self.path)["key"].to_pylist())
 
@@ -52,7 +56,9 @@ def claim(store: Path, root: Path, study: str, keys: Collection[str]) -> None:
     project = Path(os.path.relpath(root.resolve(), store.resolve())).as_posix()
     owner = {"format": FORMAT, "study": study, "project": project, "project_id": _id_of(root)}
     # With this first character, pandas and pyarrow skip it when they read the folder as one table.
-    _write(store / f"_{digest(owner, sorted(keys))}.claim", keys, {_OWNER: json.dumps(owner).encode()})
+    _write(
+        store / f"_{digest(owner)[:12]}-{digest(sorted(keys))[:12]}.claim", keys, {_OWNER: json.dumps(owner).encode()}
+    )
 
 
 def claims(store: Path) -> list[Claim]:

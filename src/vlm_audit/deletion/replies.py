@@ -17,7 +17,7 @@ def add_replies(plan: Plan, going: pd.DataFrame, staying: pd.DataFrame) -> None:
         stored, users = store.having(keys), {f"other cases of the study {study}": own for study, own in used.items()}
         for claim in project.claims:
             if claim.path.parent == folder and not claim.is_of(project.root):
-                users.setdefault(f"the study {claim.study} in {claim.project}", set()).update(claim.keys())
+                users.setdefault(claim.owner, set()).update(claim.keys())
         if doomed := stored.difference(*users.values()):
             plan.add(counted(len(doomed), "reply"), folder, partial(store.delete, doomed))
         for user, own in users.items():

@@ -1,7 +1,7 @@
 """Whose rows are to go: those with an id, and those that are the same person's without it."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Literal
 
 import pandas as pd
@@ -12,6 +12,8 @@ from vlm_audit.sources.values import canonical
 PLACE = ["study", "task"]
 CASE = [*PLACE, "case_id"]
 SCAN = [*CASE, "image_id"]
+
+_canonical = cache(canonical)  # every version of every table has the same ids
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class Wanted:
         """A patient's id in any spelling that a label table may mix: 7 is 7.0, and is not 007."""
         if self.kind == "case":
             return rows["case_id"] == self.id
-        ids = rows["patient_id"]
-        return ids.isin([name for name in ids.dropna().unique() if canonical(name) == canonical(self.id)])
+        ids, wanted = rows["patient_id"], _canonical(self.id)
+        return ids.isin([name for name in ids.dropna().unique().tolist() if _canonical(name) == wanted])
 
     def named_in(self, rows: pd.DataFrame) -> pd.Series:
         return self.has_id(rows) & self.in_scope(rows)
@@ -46,7 +48,7 @@ class Subject:
         # An id may have been corrected, or replaced by a pseudonym. The newest says whose the case is.
         newest = scans.dropna(subset="patient_id").drop_duplicates(SCAN, keep="last")
         self._scans = newest[wanted.named_in(newest)]
-        patients = newest["patient_id"].map(canonical).groupby([newest[name] for name in [*PLACE, "image_id"]])
+        patients = newest["patient_id"].map(_canonical).groupby([newest[name] for name in [*PLACE, "image_id"]])
         shared = newest["image_id"][patients.transform("nunique") > 1]  # such as an empty slice
         own = scans[wanted.named_in(scans) & (~_among(scans, newest, SCAN) | _among(scans, self._scans, SCAN))]
         self.images = set(own["image_id"]) - set(shared)  # those that are nobody else's

@@ -51,8 +51,9 @@ class CaseTable:
             trim(self.path, edited)
 
     def _ids(self, rows: pd.DataFrame) -> pd.DataFrame:
-        ids = rows.reindex(columns=IDS).astype("str").assign(study=self.study)
-        return ids if "task" in rows else ids.assign(task=TRIAGE)
+        blank = pd.Series(None, rows.index, "str")
+        ids = pd.DataFrame({name: rows[name].astype("str") if name in rows else blank for name in IDS})
+        return ids.assign(study=self.study, task=rows.get("task", TRIAGE))
 
 
 def case_tables(project: Project) -> list[CaseTable]:

@@ -1,0 +1,2 @@
+def ask(image, messages):
+    raise NotImplementedError("Its replies are planted.")

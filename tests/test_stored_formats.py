@@ -1,0 +1,101 @@
+"""What an earlier release stored opens whole, and means the same. The known values follow from tests/stored/make.py."""
+
+import contextlib
+from math import log
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+from tests.deletion.clinic import holding
+from tests.project import pick
+from tests.session import session_of
+from tests.stored.inputs import AUDITED, project_with
+from vlm_audit.backends.store import ResponseStore
+from vlm_audit.backends.types import Completion, Reply, Token
+from vlm_audit.commands.delete import delete
+from vlm_audit.dualread.reader import read_reader
+from vlm_audit.pipelines.inference.jobs import Job
+from vlm_audit.policy import read_policy
+
+STORED = Path(__file__).parent / "stored/format_1"
+STUDY = "data/studies/stored"
+
+
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    monkeypatch.setattr(Job, "run", lambda job, *_: pytest.fail(f"{job.name} would be asked for what is stored"))
+    return project_with("format_1", tmp_path / "project")
+
+
+def written(study, name):
+    """As pandas alone reads it."""
+    return pd.read_parquet(min(STORED.glob(f"data/studies/{study}/history/{name}.parquet/*/*")))
+
+
+def test_every_table_opens_through_the_catalog_with_all_its_rows_and_columns(root):
+    names = [path.stem for path in (STORED / STUDY / "history").iterdir()]
+    with session_of(root, "stored") as session:
+        catalog = session.load_context().catalog
+        tables = {name: catalog.load(name) for name in names}
+    assert len(tables) == 21
+    for name, table in tables.items():
+        pd.testing.assert_frame_equal(table[list(then := written("stored", name))], then, obj=name)
+    token = tables["predictions"].query("signal == 'token'")
+    assert token["case_id"].tolist() == [f"{number}.png" for number in AUDITED]
+    assert token["correct"].tolist() == [number % 3 > 0 for number in AUDITED]
+    assert pick(tables["calibration_estimates"], "ece", signal="token")["value"] == pytest.approx(0.75 - 54 / 80)
+
+
+def test_a_reply_opens_whole():
+    store = ResponseStore(STORED / "data/responses")
+
+    def reply(study, model, role):
+        asked = written(study, "manifest").set_index(["model", "case_id", "view", "role"]).sort_index()
+        return next(store.replies(asked["key"][[(model, "101.png", "original", role)]].tolist(), states=True))[1]
+
+    local, candidates = reply("stored", "planted", "answer"), [("A", log(0.75)), ("B", log(0.25))]
+    assert (local.completions, local.tokens) == ([Completion("A", "stop")], [Token("A", log(0.75), candidates)])
+    assert local.states == {
+        "prompt": [1.5, 3.0],
+        "closing": [2.5, 1.75],
+        "answer": [1.25, 2.75],
+        "image": [1.75, 2.25],
+        "evidence": [2.25, 1.5],
+    }
+    assert reply("stored", "planted", "samples").completions == [Completion("A", "stop")] * 3
+    assert reply("services", "server", "stated") == Reply(
+        [Completion("80", "stop")], [], True, {}, "planted-1", 10, 1, ["seed"]
+    )
+
+
+@pytest.mark.parametrize("study", ["stored", "services"])
+def test_the_same_study_plans_the_same_keys_for_each_backend_and_finds_them(root, study):
+    with session_of(root, study) as session:
+        session.run(pipeline_names=["data_prep", "inference"])
+    _, newest = sorted(root.glob(f"data/studies/{study}/history/manifest.parquet/*/*"))
+    keys = pd.read_parquet(newest)["key"].tolist()
+    assert keys == written(study, "manifest")["key"].tolist()
+    assert ResponseStore(root / "data/responses").having(keys) == set(keys)
+
+
+def test_the_policy_and_its_reader_decide_as_they_did(root):
+    policy = read_policy(root / STUDY / "policies/planted-effusion.json")
+    reader = read_reader(root / STUDY / "readers/planted-effusion.safetensors")
+    assert (policy.id, policy.threshold, policy.setup.reader) == ("f73200bd1969", 0.338304261584, "7b9e47e1d928")
+    assert (reader.id, reader.origin.task, reader.origin.patients) == ("7b9e47e1d928", "effusion", 100)
+    (published := root / STUDY / "triage/decisions.csv").unlink()
+    with session_of(root, "stored") as session:
+        session.run(pipeline_names=["triage"])
+    decisions = pd.read_csv(published)
+    assert decisions["decision"].tolist() == ["defer", "yes", "no", "no", "no", "yes", "defer", "yes"]
+    assert decisions["confidence"].tolist() == pytest.approx(written("stored", "decisions")["confidence"], abs=1e-9)
+
+
+def test_a_patient_can_still_be_traced_to_their_replies_and_reader(root):
+    keys = written("stored", "manifest").query("case_id == '007.png'")["key"].tolist()
+    assert any(name.startswith("responses/2") for name in holding(root / "data", *keys))
+    with contextlib.chdir(root):
+        assert CliRunner().invoke(delete, ["--patient", "P007", "--yes"]).exit_code == 0
+    assert (holding(root / "data", "P007", *keys), list(root.glob(f"{STUDY}/readers/*"))) == ([], [])
