@@ -17,7 +17,8 @@ def is_asking() -> bool:
 def without_private_settings(pipeline: Pipeline) -> Pipeline:
     """The same graph, to look at. The catalog has a stand-in for each private setting."""
     settings = {name.removeprefix("params:") for name in pipeline.inputs() if name.startswith("params:")}
-    return Pipeline(pipeline, parameters={name: f"{name} (private)" for name in settings - SHOWN})
+    private = [name for name in settings if not SHOWN & {name, name.partition(".")[0]}]
+    return Pipeline(pipeline, parameters={name: f"{name} (private)" for name in private})
 
 
 def stop_recording(hooks: Any) -> None:

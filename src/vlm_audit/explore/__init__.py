@@ -1,0 +1,20 @@
+"""What the notebooks call. Nothing here asks a model, or changes a stored table."""
+
+from vlm_audit.explore.cards import cards
+from vlm_audit.explore.cases import case_table, select
+from vlm_audit.explore.metrics import estimate
+from vlm_audit.explore.opening import OpenStudy, open_study
+from vlm_audit.explore.signals import audit_signal
+from vlm_audit.explore.versions import changes, versions
+
+__all__ = [
+    "OpenStudy",
+    "audit_signal",
+    "cards",
+    "case_table",
+    "changes",
+    "estimate",
+    "open_study",
+    "select",
+    "versions",
+]
