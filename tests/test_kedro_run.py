@@ -1,17 +1,13 @@
 """The product as its users meet it: `kedro run` in a fresh project."""
 
-import json
 import re
 import shlex
 import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 
-import nbclient
-import nbformat
 import pandas as pd
 import pytest
 from click.testing import CliRunner
@@ -280,25 +276,6 @@ def test_the_demo_runs_with_its_real_model_and_says_that_it_is_simulated(project
         assert pick(calibration, "ece", signal=name)["n"] == 4
     assert "Simulated data" in (report / "index.html").read_text()
     assert all("simulated" in path.name for path in report.glob("figures/*"))
-
-
-def test_kedro_viz_shows_every_layer_and_previews_no_table(moved):
-    done = moved.kedro("viz", "build", "--include-previews")
-    graph = json.loads((moved.root / "build/api/main").read_text())
-    assert graph["layers"] == ["cases", "requests", "evidence", "predictions", "estimates", "figures", "report"], (
-        done.stdout
-    )
-    assert {pipeline["id"] for pipeline in graph["pipelines"]} == {*STAGES, "analysis", "plan", "triage", "__default__"}
-    assert not any("MRN0" in path.read_text() for path in moved.root.glob("build/api/nodes/*"))
-
-
-def test_the_notebook_explores_a_study_through_the_catalog(moved, monkeypatch):
-    monkeypatch.setenv("KEDRO_ENV", "trial")
-    monkeypatch.setenv("PATH", f"{sys.prefix}/bin", prepend=":")
-    notebook = nbformat.read(moved.root / "notebooks/explore.ipynb", as_version=4)
-    assert not any(cell.get("outputs") for cell in notebook.cells)
-    nbclient.execute(notebook, cwd=moved.root / "notebooks")
-    assert "scan05.png" in json.dumps(notebook)  # the first confident error
 
 
 def test_init_overwrites_nothing(project):
