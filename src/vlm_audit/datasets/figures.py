@@ -26,15 +26,20 @@ class FiguresDataset(TableDataset):
             replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
 
     def preview(self) -> HTMLPreview:
-        """Every figure, in a section for each model and task. Only the first section starts open."""
+        """Every figure, in a section for each model and task. Many sections start shut, as an index."""
         if not self.exists():
             return HTMLPreview("")
+        parts = self.load().groupby(REPORTED_BY)
         sections = [
-            f"<details{' open' * (not index)}><summary>{_literal(' on '.join(filter(None, subject)) or 'All models')}"
-            f"</summary>{''.join(map(_figure, own['png'], own['caption']))}</details>"
-            for index, (subject, own) in enumerate(self.load().groupby(REPORTED_BY))
+            f"<details{' open' * (parts.ngroups <= 2)}><summary>{_literal(_heading(*subject))}</summary>"
+            f"{''.join(map(_figure, own['png'], own['caption']))}</details>"
+            for subject, own in parts
         ]
         return HTMLPreview(f"<div>{_STYLE}{''.join(sections) or 'This study has no such figures.'}</div>")
+
+
+def _heading(model: str, task: str) -> str:
+    return " on ".join(filter(None, [model or "All models", task]))
 
 
 def _figure(png: bytes, caption: str) -> str:

@@ -11,6 +11,7 @@ from vlm_audit.errors import AuditError
 from vlm_audit.explore.cases import CASE
 from vlm_audit.explore.opening import OpenStudy
 from vlm_audit.files import replacing
+from vlm_audit.layout import STUDIES
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def audit_signal(study: OpenStudy, cases: pd.DataFrame, column: str) -> dict[str
     values["params:study"] = settings.model_copy(update={"primary_signal": column})
     for node in nodes.nodes:
         values |= node.run({name: values[name] for name in node.inputs})
-    path = study.root / f"data/studies/{settings.name}/signals/{column}.html"
+    path = study.root / STUDIES / settings.name / "signals" / f"{column}.html"
     with replacing(path) as draft:
         draft.write_text(values["report"], encoding="utf-8")
     logger.info("The report is at %s", path)

@@ -10,6 +10,7 @@ from kedro.io import Version
 from vlm_audit.datasets.tables import TableDataset
 from vlm_audit.errors import AuditError, listing, suggestion
 from vlm_audit.explore.opening import OpenStudy
+from vlm_audit.lineage import TRIMMED
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ def versions(study: OpenStudy, name: str) -> pd.DataFrame:
         then, now = (before or stamp).get("inputs", {}), stamp.get("inputs", {})
         changed = [source.rpartition(":")[2] for source in now if then.get(source) != now[source]]
         content = "first" if not before else "same" if stamp.get("content") == before.get("content") else "different"
+        content += ", less deleted cases" * stamp.get(TRIMMED, False)
         rows.append({"version": version, "content": content, "changed_inputs": ", ".join(changed)})
         before = stamp
     return pd.DataFrame(rows)
