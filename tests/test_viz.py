@@ -22,7 +22,7 @@ from vlm_audit.pipeline_registry import STAGES
 
 pytestmark = pytest.mark.slow
 
-LAYERS = ["cases", "requests", "evidence", "predictions", "estimates", "figures", "report"]
+LAYERS = ["cases", "requests", "evidence", "predictions", "estimates", "verdicts", "figures", "report"]
 TRICKY = ["<script>", "$x^$", "=1+1"]
 MARKDOWN = "<script>*a_b*_[c](d)"
 KEY = "sk-private-key"

@@ -124,6 +124,21 @@ provenance:
     path: ${_study}/report/figures/{analysis}
   metadata: {kedro-viz: {layer: figures}}
 
+# Some figures are drawn from these, and kedro-viz shows no layers at all if two feed each other.
+scorecard:
+  <<: *aggregate
+  filepath: ${_study}/history/scorecard.parquet
+  validator: vlm_audit.schemas.SCORECARD
+  metadata: {kedro-viz: {layer: verdicts}}
+
+verdicts:
+  <<: *aggregate
+  filepath: ${_study}/history/verdicts.parquet
+  validator: vlm_audit.schemas.VERDICTS
+  publish:
+    path: ${_study}/report/tables/verdicts.csv
+  metadata: {kedro-viz: {layer: verdicts}}
+
 # These two have a row for each case, so they are published outside the report's folder.
 quadrants:
   <<: *table
@@ -158,12 +173,6 @@ report:
     path: ${_study}/report/index.html
   metadata: {kedro-viz: {layer: report}}
 
-scorecard:
-  <<: *aggregate
-  filepath: ${_study}/history/scorecard.parquet
-  validator: vlm_audit.schemas.SCORECARD
-  metadata: {kedro-viz: {layer: report}}
-
 paper_tables:
   <<: *table
   type: vlm_audit.datasets.paper.PaperTablesDataset
@@ -171,12 +180,4 @@ paper_tables:
   validator: vlm_audit.schemas.PAPER_TABLES
   publish:
     path: ${_study}/report/tables/main
-  metadata: {kedro-viz: {layer: report}}
-
-verdicts:
-  <<: *aggregate
-  filepath: ${_study}/history/verdicts.parquet
-  validator: vlm_audit.schemas.VERDICTS
-  publish:
-    path: ${_study}/report/tables/verdicts.csv
   metadata: {kedro-viz: {layer: report}}
