@@ -29,13 +29,12 @@ FILES = (
     "conf/base/parameters_tasks.yml",
     "conf/logging.yml",
     *(f"conf/{study}/parameters.yml" for study in STUDIES),
-    "notebooks/explore.ipynb",
+    *(f"notebooks/{name}.ipynb" for name in ("explore", "browse_cases", "compare_versions", "add_your_own")),
 )
 
 
 def starter_files(root: Path) -> dict[str, bytes]:
-    notebooks = [path.relative_to(root).as_posix() for path in root.glob("notebooks/*.ipynb")]
-    files = {name: (root / name).read_bytes() for name in [*FILES, *notebooks]}
+    files = {name: (root / name).read_bytes() for name in FILES}
     return {name: _unrun(content) if name.endswith(".ipynb") else content for name, content in files.items()}
 
 
