@@ -39,7 +39,7 @@ def test_every_table_opens_through_the_catalog_with_all_its_rows_and_columns(roo
     with session_of(root, "stored") as session:
         catalog = session.load_context().catalog
         tables = {name: catalog.load(name) for name in names}
-    assert len(tables) == 21
+    assert len(tables) == 23
     for name, table in tables.items():
         pd.testing.assert_frame_equal(table[list(then := written("stored", name))], then, obj=name)
     token = tables["predictions"].query("signal == 'token'")
