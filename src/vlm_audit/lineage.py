@@ -19,6 +19,7 @@ from pydantic_core import to_jsonable_python
 from vlm_audit.datasets.tables import TableDataset
 from vlm_audit.files import digest, file_digest
 from vlm_audit.sources.base import Source
+from vlm_audit.sources.finder import files_below
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import DualRead
 
@@ -33,7 +34,7 @@ def content_digest(table: pd.DataFrame) -> str:
 class Lineage:
     def __init__(self, whole: Pipeline, catalog: Any, root: Path) -> None:
         self.catalog, self.root = catalog, root
-        self._file_digest = cache(file_digest)
+        self._file_digest = cache(_user_digest)
         self.makers = {output: node for node in whole.nodes for output in node.outputs}
 
     def is_table(self, name: str) -> bool:
@@ -49,7 +50,7 @@ class Lineage:
                 text = json.dumps(to_jsonable_python(value))
                 hashes[name] = digest(text.replace(json.dumps(str(self.root))[:-1], '"'))
                 for index, path in enumerate(_user_files(value)):
-                    if path.is_file():  # analysis may run where the user's tables are absent
+                    if path.exists():  # analysis may run where the user's tables are absent
                         hashes[f"file:{index}:{path.name}"] = self._file_digest(path)
             elif self.is_table(name) and (stamp := self.catalog.get(name).stamp()):
                 hashes[name] = stamp.get("content", "")
@@ -81,6 +82,14 @@ class Lineage:
                 subject = {"params": f"the setting `{what}`", "file": what.partition(":")[2]}
                 return f"is stale: {subject.get(kind, f'the table `{source}`')} has changed"
         return None
+
+
+def _user_digest(path: Path) -> str:
+    """A table by its content. An export is too large to read, so by its files' names, sizes and times."""
+    if path.is_file():
+        return file_digest(path)
+    files = {str(name): (path / name).lstat() for name in files_below(path) if not name.name.startswith(".")}
+    return digest({name: (file.st_size, file.st_mtime_ns) for name, file in files.items()})
 
 
 def _user_files(value: Any) -> Iterator[Path]:

@@ -1,6 +1,6 @@
 """The `triage` pipeline: the nodes that list cases, ask a model and read its replies, between triage's own.
 
-Only the decisions are stored, so that a triage never replaces a table of the audit.
+Its cases and predictions stay in memory, so that a triage never replaces a table of the audit.
 """
 
 from kedro.pipeline import Node, Pipeline

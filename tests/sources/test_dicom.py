@@ -331,3 +331,5 @@ def test_an_export_is_audited_and_triaged_by_kedro_run(project, server):
     project.run("--pipeline", "triage")
     decisions = pd.read_csv(project.root / "data/studies/trial/triage/decisions.csv", dtype=str)
     assert decisions["case_id"].tolist() == truth["AccessionNumber"].tolist()
+    next(project.root.rglob("IM000001")).unlink()
+    assert "is stale: export has changed" in project.error("--pipeline", "analysis")

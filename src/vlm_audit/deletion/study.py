@@ -17,6 +17,7 @@ from vlm_audit.layout import LEDGER
 # A user may keep files of their own in a study's folder, so what a run writes there is named.
 _WRITTEN = (
     "report/**/*",
+    "signals/*.html",
     "policies/*.json",
     "readers/*.safetensors",
     *PUBLISHED,
