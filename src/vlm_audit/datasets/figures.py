@@ -25,21 +25,26 @@ class FiguresDataset(TableDataset):
             files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind], strict=True))
             replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
 
-    def preview(self) -> HTMLPreview:
-        """Every figure, in a section for each model and task. Many sections start shut, as an index."""
+    def preview(self, megabytes: float = 3) -> HTMLPreview:
+        """A section for each model and task, with its first figure and as many more as fit in all.
+
+        kedro-viz is slow to show a large preview. Many sections start shut, as an index.
+        """
         if not self.exists():
             return HTMLPreview("")
-        parts = self.load().groupby(REPORTED_BY)
-        sections = [
-            f"<details{' open' * (parts.ngroups <= 2)}><summary>{_literal(_heading(*subject))}</summary>"
-            f"{''.join(map(_figure, own['png'], own['caption']))}</details>"
-            for subject, own in parts
-        ]
+        table = self.load()
+        parts = table.groupby(REPORTED_BY)
+        sizes = table["png"].map(len).groupby(parts.cumcount()).sum().cumsum()
+        most = max(1, int((sizes <= megabytes * 1e6).sum()))
+        sections = [_section(*subject, own, most, parts.ngroups <= 2) for subject, own in parts]
         return HTMLPreview(f"<div>{_STYLE}{''.join(sections) or 'This study has no such figures.'}</div>")
 
 
-def _heading(model: str, task: str) -> str:
-    return " on ".join(filter(None, [model or "All models", task]))
+def _section(model: str, task: str, figures: pd.DataFrame, most: int, is_open: bool) -> str:
+    heading = _literal(" on ".join(filter(None, [model or "All models", task])))
+    shown = "".join(map(_figure, figures["png"][:most], figures["caption"]))
+    rest = f"<p>The report's folder has {len(figures) - most} more.</p>" * (len(figures) > most)
+    return f"<details{' open' * is_open}><summary>{heading}</summary>{shown}{rest}</details>"
 
 
 def _figure(png: bytes, caption: str) -> str:
