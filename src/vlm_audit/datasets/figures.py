@@ -36,7 +36,7 @@ class FiguresDataset(TableDataset):
         parts = table.groupby(REPORTED_BY)
         sizes = table["png"].map(len).groupby(parts.cumcount()).sum().cumsum()
         most = max(1, int((sizes <= megabytes * 1e6).sum()))
-        sections = [_section(*subject, own, most, parts.ngroups <= 2) for subject, own in parts]
+        sections = [_section(model, task, own, most, parts.ngroups <= 2) for (model, task), own in parts]
         return HTMLPreview(f"<div>{_STYLE}{''.join(sections) or 'This study has no such figures.'}</div>")
 
 
