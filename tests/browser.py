@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 LOCAL = ("file:", "data:", "blob:", "http://127.0.0.1:")
 
 

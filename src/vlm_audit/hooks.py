@@ -11,7 +11,6 @@ from kedro.framework.project import pipelines
 from kedro.pipeline import Pipeline
 from kedro.pipeline.node import Node
 
-from vlm_audit import viz
 from vlm_audit.datasets.tables import STAMP
 from vlm_audit.errors import AuditError, IncompleteStoreError
 from vlm_audit.lineage import Lineage, content_digest
@@ -23,7 +22,6 @@ class LineageHooks:
     @hook_impl
     def after_context_created(self, context: Any) -> None:
         self.root = context.project_path
-        viz.stop_recording(context._hook_manager)
 
     @hook_impl
     def before_pipeline_run(self, run_params: dict[str, Any], pipeline: Pipeline, catalog: Any) -> None:

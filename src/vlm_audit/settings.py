@@ -13,7 +13,8 @@ warnings.filterwarnings("ignore", r"register_new_resolver\(\) is deprecated")
 # joblib replaces a worker that has grown by 300 MB, as one does on a large study. No work is lost.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 
-DISABLE_HOOKS_FOR_PLUGINS = ("kedro-telemetry",)
+# kedro-viz's hooks keep a failed run's message, which names cases, and its build would publish that.
+DISABLE_HOOKS_FOR_PLUGINS = ("kedro-telemetry", "kedro-viz")
 HOOKS = (LineageHooks(),)
 CONFIG_LOADER_CLASS = StudyLoader
 CONFIG_LOADER_ARGS = {"base_env": "base"}

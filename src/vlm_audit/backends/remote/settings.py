@@ -68,7 +68,7 @@ class OpenAIModel(RemoteModel):
         for name in headers:
             if any(word in name.lower() for word in ("auth", "key", "token", "secret", "cookie")):
                 raise ValueError(
-                    f"kedro-viz shows a study's settings, so name the variable with {name} under headers_env"
+                    f"a study's file is no place for a secret, so name the variable with {name} under headers_env"
                 )
         return headers
 
