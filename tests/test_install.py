@@ -42,8 +42,8 @@ def test_everything_that_the_package_imports_is_declared_and_pinned():
     ]
     names |= {entry["type"] for entry in entries if isinstance(entry, dict) and "." in entry.get("type", "")}
     modules, providers = {name.split(".")[0] for name in names}, packages_distributions()
-    for module in modules - sys.stdlib_module_names - {"vlm_audit"}:
-        assert declared & set(map(normal, providers.get(module, ()))), module
+    others = modules - sys.stdlib_module_names - {"vlm_audit"}
+    assert not [module for module in others if not declared & set(map(normal, providers.get(module, ())))]
     pinned = set(re.findall(r"^([\w-]+)==", (CHECKOUT / "requirements.txt").read_text(), re.M))
     assert declared | set(map(normal, extras["dev"])) <= {*pinned, "vlm-audit"}
 
