@@ -51,8 +51,9 @@ def test_init_says_what_to_do_next_and_keeps_a_readme(tmp_path):
     assert (tmp_path / "README.md").read_text() == "mine"
 
 
-def test_a_folder_that_kedro_cannot_use_is_refused_before_it_is_made(tmp_path):
-    assert "brackets" in command("init", tmp_path / "study [1]").output
+@pytest.mark.parametrize("name", ["study [1]", "${x}/study", "a}b"])
+def test_a_folder_that_kedro_cannot_use_is_refused_before_it_is_made(tmp_path, name):
+    assert "brackets" in command("init", tmp_path / name).output
     assert not list(tmp_path.iterdir())
 
 
@@ -145,7 +146,7 @@ def test_the_default_project_is_the_one_that_the_user_is_in(project, tmp_path):
 @pytest.fixture(scope="module")
 def reported(tmp_path_factory):
     """A folder that is no project, once the command has run there on a table with its own names and scale."""
-    folder, random = tmp_path_factory.mktemp("reported") / "Données ${y}, 2026", np.random.default_rng(0)
+    folder, random = tmp_path_factory.mktemp("reported") / "Données $y, 2026", np.random.default_rng(0)
     folder.mkdir()
     truth, sure = random.random(120) < 0.4, random.integers(50, 100, 120)
     table = pd.DataFrame(

@@ -41,8 +41,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def refuse_brackets(folder: Path) -> None:
-    if "[" in str(folder):  # Kedro would read it as a pattern, and find no file
-        raise AuditError(f"Kedro cannot work in a folder with brackets in its path: {folder}")
+    if set("[{}") & set(str(folder)):  # Kedro would read it as a pattern of files, or of datasets
+        raise AuditError(f"Kedro cannot work in a folder with square or curly brackets in its path: {folder}")
 
 
 def require_extra(extra: str, *modules: str) -> None:
