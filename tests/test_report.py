@@ -35,7 +35,7 @@ def shared(tmp_path_factory):
     labels.loc[36:, "finding"] = None
     labels.to_csv(project.root / "labels.csv", index=False)
     server.answer = talkative
-    model = {"backend": "openai", "model": "reader", "base_url": server.url, "api_key_env": "VENDOR_KEY"}
+    model = {"backend": "openai", "model": "/srv/ward-7/reader", "base_url": server.url, "api_key_env": "VENDOR_KEY"}
     model |= {"prices": {"input": 1000, "output": 5000}, "extra_body": {"user": "ward-7", "reasoning_effort": "low"}}
     project.study(model, {"subset": {"cases": [f"scan{case:02}.png" for case in range(36)]}, "prevalence": 0.2})
     project.output = project.run(VENDOR_KEY=KEY)
@@ -104,6 +104,7 @@ def test_the_first_screen_is_the_scorecard_and_the_page_stands_alone(shared):
         # Of the 18 positives, 6 are dark. Three negatives got no answer.
         assert "finds 67% of positive cases" in page.locator(".card tr").first.inner_text()
         assert "(it answered 33 of 36 cases)" in page.locator(".card tr").first.inner_text()
+        assert "A positive case has the label “yes”." in page.inner_text(".card")
         unfold(page)
         text = page.inner_text("body")
         assert text.count("not a medical device") == 1

@@ -137,6 +137,41 @@ def test_imported_rows_go_from_the_tables_and_the_published_file(clinic):
     assert len(pd.read_parquet(next(clinic.root.glob("data/studies/trial/history/predictions.*/*/*")))) == 20
 
 
+def imported(clinic, patients, stages=("confidence",), **settings):
+    rows = {"case_id": [f"case-{n:02}" for n in range(len(patients))], "number": patients, "answer": 1}
+    table = pd.DataFrame(rows).assign(label=lambda rows: rows.index % 2, confidence=0.8, copy=patients, site="north")
+    table.to_csv(clinic.root / "vendor.csv", index=False)
+    spec = {"path": "vendor.csv", "positive": 1, "columns": {"patient_id": "number"}, **settings}
+    clinic.write("trial", study={"imports": [spec]}, resampling={"draws": 200})
+    clinic.ask("trial", stages=stages)
+
+
+def test_other_ids_that_may_be_the_same_persons_are_named(clinic):
+    imported(clinic, ["MRN-ann", "731", "MRN-bob"])
+    imported(clinic, ["00731", "731", "MRN-bob"])
+    listing = clinic.delete("--patient", "00731")
+    assert "rows of the same case, under the patient MRN-ann" in listing
+    assert "the same id but for its zeros, under the patient 731" in listing
+    assert "MRN-bob" not in listing
+
+
+@pytest.mark.parametrize("column", ["number", "copy"])
+def test_a_filter_that_lists_patients_does_not_reach_the_policy(clinic, column):
+    patients = [f"MRN-{number}" for number in range(8)]
+    imported(clinic, patients, ["confidence", "deferral"], where={column: patients[:6], "site": "north"})
+    assert clinic.holding("MRN-", within="data/studies/trial/policies") == []
+    assert len(clinic.holding("north", within="data/studies/trial/policies")) == 1
+
+
+def test_a_study_leaves_the_files_that_a_user_put_among_its_own(clinic):
+    imported(clinic, list("abcdef"), ["confidence", "deferral"])
+    folder = clinic.root / "data/studies/trial"
+    shutil.copy(next(folder.glob("policies/*.json")), folder / "policies/in-use.json")
+    (folder / "report/minutes.docx").write_text("mine")
+    assert "in-use.json, minutes.docx, your own" in clinic.delete("--study", "trial")
+    assert sorted(path.name for path in folder.rglob("*.*")) == ["in-use.json", "minutes.docx"]
+
+
 def test_a_study_takes_only_the_replies_that_are_its_alone(clinic):
     clinic.ask("trial", THREE, READ, protocol={**LEAN, "samples": 2})
     clinic.ask("other", REST)

@@ -110,7 +110,7 @@ GOOD = tiers(reader(0.99, 0.99, 300, 300), reader(0.6, 0.6))
     ("frame", "prevalence", "verdict", "reason"),
     [
         (GOOD, 0.1, "yes", "at least 0.95 is certified"),
-        (GOOD, None, UNDECIDED, "declares no `prevalence`"),
+        (GOOD, None, UNDECIDED, "declares no prevalence"),
         (GOOD.drop(columns="confidence"), 0.1, UNDECIDED, "no confidence signal"),
         (reader(0.95, 0.95, 20, 20), 0.1, UNDECIDED, "would take about"),
         (reader(0.99, 0.85, 2000, 2000), 0.5, "yes", "certified"),
@@ -158,7 +158,7 @@ def test_a_policy_picks_among_signals_only_on_request_and_pays_for_it(analyse):
     frame = GOOD.assign(confidence_token=0.9)
     picking = {"prevalence": 0.1, "deferral": {"policy": {"pick_signal": True}}}
     assert analyse(frame, prevalence=0.1).verdict("can_defer")[0] == "no"
-    assert "its stated confidence" in analyse(frame, **picking).verdict("can_defer")[1]
+    assert "its stated confidence" in analyse(frame, **picking).finding("can_defer")["sentence"]
     barely = reader(1, 1, 30, 300)  # 29 positives pass at 5%, and 36 at half of that
     assert analyse(barely, **picking).verdict("can_defer")[0] == "yes"
     assert analyse(barely.assign(confidence_token=0.9), **picking).verdict("can_defer")[0] == UNDECIDED

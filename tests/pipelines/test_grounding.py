@@ -149,7 +149,7 @@ def test_quadrants_by_group_with_their_confidence_and_the_gate(analyse):
     ) == pytest.approx([0.75])
     for gate in ("threshold", "certified"):
         assert values(deferral, f"{gate}_dangerous", f"{gate}_dangerous_share", signal="stated", at=0.1) == [0.5, 0.5]
-    assert "declares no `prevalence`" in pick(deferral, "policy_dangerous", signal="stated", at=0.1)["note"]
+    assert "declares no prevalence" in pick(deferral, "policy_dangerous", signal="stated", at=0.1)["note"]
 
 
 def test_a_threshold_that_was_sought_and_not_found_lets_no_dangerous_case_through(analyse):

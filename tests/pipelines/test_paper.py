@@ -1,4 +1,4 @@
-"""Numbers as text, and the main tables as CSV and LaTeX."""
+"""What goes into a paper: numbers as text, the main tables, and figures that fit."""
 
 import io
 import shutil
@@ -7,8 +7,10 @@ import subprocess
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from tests.planted import groups, reader
+from vlm_audit.pipelines.equity.figures import draw_equity
 from vlm_audit.pipelines.reporting.paper import tabulate
 from vlm_audit.pipelines.reporting.results import ANALYSES
 from vlm_audit.pipelines.reporting.wording import hundredths
@@ -51,6 +53,21 @@ def test_a_csv_has_the_numbers_and_the_reason_for_a_blank(paper):
     assert "withheld: fewer than 5 patients" in rare["Notes"]
 
 
+def test_a_policy_that_could_not_be_sought_is_blank(paper):
+    (row,) = pd.read_csv(io.StringIO(paper["csv"]["deferral"])).to_dict("records")
+    assert np.isnan(row["The policy, at the declared prevalence"])
+    assert "declares no prevalence" in row["Notes"]
+
+
+def test_figures_of_many_long_named_groups_fit_a_page(analyse):
+    names = [f"the regional teaching hospital number {number}" for number in range(20)]
+    tables = analyse(groups(**dict.fromkeys(names, reader(0.8, 0.6, 10, 10))), groups=["site"])
+    figures = draw_equity(*tables.equity_with_curves)
+    assert figures["name"].str.contains("reliability").sum() == 4
+    for png in figures["png"]:
+        assert (np.array(Image.open(io.BytesIO(png)).size) / 300 <= [7.2, 9.3]).all()
+
+
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs pdflatex and pdftotext")
 def test_latex_compiles_and_sets_names_as_text(paper, tmp_path):
     start = r"\documentclass[twocolumn]{article}\usepackage{booktabs,graphicx}\begin{document}"
@@ -59,5 +76,5 @@ def test_latex_compiles_and_sets_names_as_text(paper, tmp_path):
     assert done.returncode == 0, done.stdout
     assert b"Overfull" not in done.stdout
     text = subprocess.run(["pdftotext", "paper.pdf", "-"], cwd=tmp_path, capture_output=True, text=True).stdout
-    for name in ("=1+1", "$x", "<script>", r"\input{x} 5% & #", "[a]|--*", "80%"):
+    for name in ("=1+1", "$x", "<script>", r"\input{x} 5%", "& #", "[a]|--*", "80%"):
         assert name in text

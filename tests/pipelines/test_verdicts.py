@@ -156,7 +156,12 @@ POOR = reader(0.5, 0.5, 2000, 2000).assign(confidence=0.5)
             -0.3,
             "For site: b, sensitivity is 30 points lower",
         ),
-        (groups(a=LARGE.assign(confidence=0.6), b=LARGE), "equitable", 0.3, "b, overconfidence is 30 points higher"),
+        (
+            groups(a=LARGE.assign(confidence=0.6), b=LARGE),
+            "equitable",
+            0.3,
+            "relative to accuracy, is 30 points higher",
+        ),
         (groups(a=POOR, b=POOR), "equitable", 0, "but it is not accurate enough overall"),
         (reader(1, 1), "can_defer", 1, "answer 100% of cases at a prevalence of 20%, with at most 10% of its answers"),
         (reader(0.5, 0.5), "can_defer", 0, "no confidence threshold lets it answer even 10% of cases"),
@@ -169,3 +174,35 @@ def test_each_verdict_has_one_plain_sentence_with_its_number(analyse, frame, que
     assert sentence in finding["sentence"]
     assert ". " not in finding["sentence"]
     assert finding["value"] == pytest.approx(number, abs=1e-9)
+
+
+def unanswered(frame, rows):
+    return frame.assign(answer=frame["answer"].mask(rows))
+
+
+SCREENING = groups(a=reader(0.9, 0.95, 30, 3000), b=reader(0.9, 0.92, 30, 3000))
+LESIONS = pd.DataFrame({"label": ["1", "bcc", "nevus"] * 100, "answer": ["1", "nevus", "nevus"] * 100})
+UNEVEN = groups(a=reader(0.95, 0.9), b=reader(0.6, 0.9), c=reader(0.62, 0.9))
+
+
+@pytest.mark.parametrize(
+    ("frame", "question", "verdict", "sentence"),
+    [
+        (unanswered(LARGE, LARGE.index % 600 > 450), "accurate", "yes", "of the negative cases that it answers"),
+        (LESIONS, "accurate", "yes", "though 67% of its answers name the right label"),
+        (reader(1, 1, 2, 2), "calibrated", UNDECIDED, "This could not be judged: it rests on under 5 patients."),
+        (SCREENING, "equitable", "no", "and other gaps are not shown to be within the limit"),
+        (UNEVEN, "equitable", "no", "For site: b, sensitivity is 18 points lower"),
+        (groups(a=LARGE, b=LARGE, **{"": reader(0.2, 0.9, 700, 700)}), "equitable", UNDECIDED, "could not be tested"),
+        (groups(a=LARGE, b=LARGE, **{"": reader(0, 0, 9, 9)}), "equitable", "yes", "no group were not compared"),
+        (groups(a=reader(0.9, 0.9, 80, 80), b=reader(0.76, 0.9, 80, 80)), "equitable", UNDECIDED, "could be chance"),
+        (reader(0, 1, 1, 99), "can_defer", UNDECIDED, "but those are of under 5 patients"),
+        (reader(0, 1, 5, 99), "can_defer", "no", "it finds none of the positive cases"),
+        (reader(1, 1, 10, 10), "can_defer", UNDECIDED, "100% of cases at a prevalence of 20%, but none is shown"),
+        (reader(0.53, 0.53, 3000, 3000), "uses_image", "no", "too little: an answer is 6 points likelier"),
+    ],
+)
+def test_the_sentence_holds_what_would_change_its_reading(analyse, frame, question, verdict, sentence):
+    options = ["1", "bcc", "nevus"] if frame is LESIONS else None
+    finding = analyse(frame, groups=list(frame.filter(["site"])), prevalence=0.2, options=options).finding(question)
+    assert (finding["verdict"], sentence in finding["sentence"]) == (verdict, True), finding["sentence"]

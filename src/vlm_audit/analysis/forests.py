@@ -8,18 +8,45 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from vlm_audit.analysis.plotting import GREY, WIDTH, legend, series_style, shape, wrapped
+from vlm_audit.analysis.plotting import GREY, HEIGHT, WIDTH, legend, series_style, shape, wrapped
 
 
-def forest(rows: pd.DataFrame, titles: Sequence[str], series: Sequence[str], x: str, reference: float = 0) -> Figure:
-    """Rows are drawn by their `panel`, `place` (a line of each panel) and `series`.
+def forest(
+    rows: pd.DataFrame,
+    titles: Sequence[str],
+    series: Sequence[str],
+    x: str,
+    reference: float = 0,
+    shares: bool = False,
+) -> list[Figure]:
+    """Rows are drawn by their `panel`, `place` (a line of each panel) and `series`, on as many pages as it takes.
 
-    A row that is not in a series is black. Rows may have a `floor`, and may be `hollow`.
+    A row that is not in a series is black. Rows may have a `floor`, and may be `hollow`. `shares` run from 0 to 1.
     """
     titles = [title for title in titles if title in set(rows["panel"])]
-    places, used = list(rows["place"].unique()), [name for name in series if name in set(rows["series"])]
-    labels = [f"{wrapped(place, 26)}\n{counted(own)}" for place, own in rows.groupby("place", sort=False)["n"]]
-    line = max(0.115 * max(label.count("\n") + 1 for label in labels), 0.085 * len(used)) + 0.08
+    labels = {place: f"{wrapped(place, 26)}\n{counted(own)}" for place, own in rows.groupby("place", sort=False)["n"]}
+    tallest = max(label.count("\n") + 1 for label in labels.values())
+    line = max(0.115 * tallest, 0.085 * len(set(series) & set(rows["series"]))) + 0.08
+    room = max(1, int(((HEIGHT - 1) / shape(len(titles))[0] - 0.6) / line))
+    pages = []
+    for places in np.array_split(np.array(list(labels), object), -(-len(labels) // room)):
+        own = {place: labels[place] for place in places}
+        pages.append(_page(rows[rows["place"].isin(own)], own, line, titles, series, x, reference))
+        if shares:
+            pages[-1].axes[0].set_xlim(-0.03, 1.03)
+    return pages
+
+
+def _page(
+    rows: pd.DataFrame,
+    labels: Mapping[str, str],
+    line: float,
+    titles: Sequence[str],
+    series: Sequence[str],
+    x: str,
+    reference: float,
+) -> Figure:
+    places, used = list(labels), [name for name in series if name in set(rows["series"])]
     down, across = shape(len(titles))
     width = min(max(1.8 * across + 1.6, 4.6), WIDTH)
     figure = Figure(figsize=(width, (len(places) * line + 0.6) * down + 0.45), layout="constrained")
@@ -43,7 +70,7 @@ def forest(rows: pd.DataFrame, titles: Sequence[str], series: Sequence[str], x: 
         axes.tick_params(axis="x", labelbottom=True)
     for axes in grid[len(titles) :]:
         axes.remove()
-    grid[0].set_yticks(range(len(places)), labels)
+    grid[0].set_yticks(range(len(places)), list(labels.values()))
     grid[0].xaxis.set_major_locator(MaxNLocator(5 if across > 2 else 6, steps=[1, 2, 5, 10]))
     marks = {name: Line2D([], [], linewidth=1, markersize=4, **styles[name]) for name in used}
     if "floor" in rows:

@@ -27,6 +27,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "osD^vPX*"
 GREY = "#666666"
 WIDTH = 7.2  # inches: a journal's page, so that no figure is shrunk to fit one
+HEIGHT = 9.0
 DPI = 300
 _STYLE = {
     "font.size": 8,
@@ -52,7 +53,22 @@ class Drawn:
     name: str
     caption: str
     figure: Figure
-    title: str = ""  # by default, its name
+    title: str = ""
+
+    @property
+    def heading(self) -> str:
+        return self.title or self.name.replace("_", " ").capitalize()
+
+
+def in_parts(name: str, caption: str, parts: Sequence[Figure], title: str = "") -> Iterator[Drawn]:
+    """A figure that one page would not hold, as several."""
+    for number, figure in enumerate(parts, 1):
+        drawn = Drawn(name, caption, figure, title)
+        yield (
+            Drawn(f"{name}_{number}", caption, figure, f"{drawn.heading} ({number} of {len(parts)})")
+            if parts[1:]
+            else drawn
+        )
 
 
 def figures(
@@ -74,8 +90,7 @@ def _rendered(
     (subject, tables), rows = part, []
     with mpl.rc_context({**_STYLE, "font.family": font_families()}):  # type: ignore[dict-item]
         for drawn in draw(*tables):
-            title = drawn.title or drawn.name.replace("_", " ").capitalize()
-            title = ": ".join(filter(None, [title, " on ".join(subject.values())]))
+            title = ": ".join(filter(None, [drawn.heading, " on ".join(subject.values())]))
             drawn.figure.suptitle(
                 wrapped(title, int(12 * drawn.figure.get_figwidth())), x=0.01, ha="left", weight="bold"
             )
@@ -101,7 +116,8 @@ def legend(figure: Figure, marks: Mapping[str, Any]) -> None:
     width = 0.5 + 0.058 * max(min(len(label), 50) for label in labels)
     columns = max(1, min(len(marks), int(figure.get_figwidth() / width)))
     figure.legend(marks.values(), labels, loc="outside lower center", ncols=columns)
-    figure.set_figheight(figure.get_figheight() + 0.17 * -(-len(marks) // columns))
+    lines = max(label.count("\n") + 1 for label in labels)
+    figure.set_figheight(figure.get_figheight() + (0.05 + 0.12 * lines) * -(-len(marks) // columns))
 
 
 def _encoded(figure: Figure, kind: str) -> bytes:
@@ -113,7 +129,8 @@ def _encoded(figure: Figure, kind: str) -> bytes:
 
 def series_style(index: int) -> dict[str, Any]:
     """A shape as well as a colour, so that it survives printing in grey."""
-    return {"color": COLOURS[index % len(COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+    rounds, place = divmod(index, len(COLOURS))  # a colour comes again with another shape
+    return {"color": COLOURS[place], "marker": MARKERS[(place + rounds) % len(MARKERS)]}
 
 
 def model_and_kind(figure: Figure, models: Sequence[str], kinds: Sequence[str], **marks: Artist) -> Styler:

@@ -15,10 +15,10 @@ class PoliciesDataset(TableDataset):
     def publish(self, data: pd.DataFrame, path: Path) -> None:
         """As `<path>/<name>.json`. A copy that a user has kept there under another name is left alone."""
         files = {f"{row.name}.json": row.text.encode() for row in data.itertuples()}
-        replace_files(path, files, [old for old in path.glob("*.json") if _is_published(old)])
+        replace_files(path, files, [old for old in path.glob("*.json") if is_published(old)])
 
 
-def _is_published(path: Path) -> bool:
+def is_published(path: Path) -> bool:
     try:
         policy = read_policy(path)
     except AuditError:

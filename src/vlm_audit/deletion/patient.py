@@ -56,7 +56,8 @@ def plan_patient(project: Project, wanted: Wanted, everywhere: bool = False) -> 
         plan.found.append(f"{wanted} in {study}, {task}: {counted(len(cases), 'case')} ({listing(cases, 4)})")
     plan.staying += _near_misses(subject, others)
     plan.staying += [
-        f"{study}: its reports, estimates and policies, which have no row for a case. The next run leaves this one out"
+        f"{study}: its reports, estimates and policies. They have no row for a case, and count this one until the "
+        "study is run without it"
         for study in subject.studies
     ]
     for study in subject.studies:
@@ -104,8 +105,22 @@ def _near_misses(subject: Subject, others: pd.DataFrame) -> Iterator[str]:
         if not rows.index.isin(same_images.index).any():
             yield f"{study}, {task}: {counted(rows['case_id'].nunique(), 'case')} under the same id"
     if wanted.kind == "patient":
+        known = others[wanted.in_scope(others) & others["patient_id"].notna() & ~wanted.has_id(others)]
+        known = known.drop(index=same_images.index, errors="ignore")
+        for kin, why in (
+            (known.merge(subject.rows[CASE].drop_duplicates()), "rows of the same case"),
+            (known[known["patient_id"].isin(_but_for_zeros(wanted, known))], "the same id but for its zeros"),
+        ):
+            for (study, task), rows in kin.groupby(PLACE):
+                yield f"{study}, {task}: {why}, under the patient {listing(sorted(rows['patient_id'].unique()), 4)}"
         for (study, task), rows in _anonymous(others[wanted.in_scope(others)]).groupby(PLACE):
             yield f"{study}, {task}: {counted(len(rows), 'case')} with no patient id. If one is theirs, use --case"
+
+
+def _but_for_zeros(wanted: Wanted, rows: pd.DataFrame) -> list[str]:
+    """A spreadsheet may have taken the id for a number."""
+    ids = rows[f"{wanted.kind}_id"].dropna().unique()
+    return sorted(name for name in ids if canonical(name).lstrip("0") == canonical(wanted.id).lstrip("0"))
 
 
 def _anonymous(rows: pd.DataFrame) -> pd.DataFrame:
@@ -117,8 +132,7 @@ def _anonymous(rows: pd.DataFrame) -> pd.DataFrame:
 def _not_found(wanted: Wanted, stored: pd.DataFrame) -> str:
     within = "".join(f" in {name}" for name in (wanted.task, wanted.study) if name)
     hints, scope = [], stored[wanted.in_scope(stored)]
-    ids = scope[f"{wanted.kind}_id"].dropna().unique()
-    if alike := sorted(name for name in ids if canonical(name).lstrip("0") == canonical(wanted.id).lstrip("0")):
+    if alike := _but_for_zeros(wanted, scope):
         hints.append(f"There is {listing(alike)}, which is another id.")
     if len(elsewhere := stored[wanted.has_id(stored)][PLACE].drop_duplicates()):
         hints.append(f"That id is in {listing(map(', '.join, elsewhere.to_numpy()), separator='; ')}.")

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from vlm_audit.datasets.policies import is_published
 from vlm_audit.deletion.byproducts import add_drafts, add_jobs, add_slices, files_in
 from vlm_audit.deletion.plan import UNTOUCHED, Plan
 from vlm_audit.deletion.project import Project
@@ -16,9 +17,12 @@ from vlm_audit.layout import LEDGER
 
 # A user may keep files of their own in a study's folder, so what a run writes there is named.
 _WRITTEN = (
-    "report/**/*",
+    "report/index.html",
+    "report/figures/*.png",
+    "report/figures/*.pdf",
+    "report/tables/*.csv",
+    "report/tables/*.tex",
     "signals/*.html",
-    "policies/*.json",
     "readers/*.safetensors",
     *PUBLISHED,
     "known_images.json",
@@ -39,9 +43,11 @@ def plan_study(project: Project, study: str) -> Plan:
     add_jobs(plan, study, keys - set(others["key"]))
     add_drafts(plan, [study])
     left = set(files_in(folder)) - set(files_in(folder / "jobs"))
+    written = {"policies": list(filter(is_published, files_in(folder, "policies/*.json")))}
     for pattern in _WRITTEN:
-        files = files_in(folder, pattern)
-        plan.remove("file", (folder / pattern.partition("/")[0]), files)
+        written.setdefault(pattern.partition("/")[0], []).extend(files_in(folder, pattern))
+    for place, files in written.items():
+        plan.remove("file", folder / place, files)
         left -= set(files)
     plan.steps.append(partial(_remove_empty_folders, folder))
 

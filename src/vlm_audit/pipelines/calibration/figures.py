@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from vlm_audit.analysis.forests import forest, with_floors
-from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, panels
+from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, in_parts, panels
 from vlm_audit.analysis.slices import in_order, without_parts
 
 CAPTION = (
@@ -27,8 +27,8 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     if signals := in_order(curves["signal"]):
         yield _reliability(estimates, curves, signals)
         rows = with_floors(estimates, RECALIBRATIONS)
-        figure = forest(rows.assign(panel="", place=rows["signal"]), [""], list(RECALIBRATIONS.values()), "ECE")
-        yield Drawn("recalibration", RECALIBRATION_CAPTION, figure)
+        pages = forest(rows.assign(panel="", place=rows["signal"]), [""], list(RECALIBRATIONS.values()), "ECE")
+        yield from in_parts("recalibration", RECALIBRATION_CAPTION, pages)
 
 
 def _reliability(estimates: pd.DataFrame, curves: pd.DataFrame, signals: list[str]) -> Drawn:

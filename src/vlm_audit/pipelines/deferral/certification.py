@@ -15,7 +15,7 @@ from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.rates import proportion
 from vlm_audit.study import PolicySettings
 
-NO_PREVALENCE = "the task declares no `prevalence` for where the model would be used"
+NO_PREVALENCE = "the task declares no prevalence for where the model would be used"
 NOT_FROZEN = "a cross-fitted signal is not certified, which takes one frozen reader and patients that it never saw"
 NEVER_POSITIVE = "it finds none of the positive cases"
 
@@ -118,7 +118,7 @@ def _why_none(answers: Slice, signals: list[Slice], primary: str, settings: Poli
     if signals[0].is_cross_fitted:
         return NOT_FROZEN
     if not answers.has_positive:
-        return "a policy limits missed positives, so it needs the answers and a `positive` label"
+        return "a policy limits missed positives, so it needs the answers and a positive label"
     if positive.all() or not positive.any():
         return ONE_CLASS
     if not any(map(_finds_positives, signals)):

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from vlm_audit.analysis.forests import forest
-from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, legend, panels
+from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, in_parts, legend, panels
 from vlm_audit.analysis.slices import in_order, without_parts
 from vlm_audit.schemas import POPULATION
 
@@ -62,30 +62,32 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     if len((covered := of("coverage", "answer_only_coverage")).query("attribute != '' and signal != ''")):
         titles = {budget: f"Within {100 * budget:g}% error" for budget in budgets}
         covered = covered.assign(panel=covered["at"].map(titles), series=covered["signal"].replace("", ANSWER_ALONE))
-        yield _drawn("coverage", covered, list(titles.values()), [*signals, ANSWER_ALONE], "Coverage")
+        yield from _drawn("coverage", covered, list(titles.values()), [*signals, ANSWER_ALONE], "Coverage")
     if len(outcomes := of(*OUTCOMES).pipe(_pooled_or_population)):
         outcomes = outcomes.sort_values("metric", key=lambda names: names.map(list(OUTCOMES).index), kind="stable")
         outcomes = outcomes.assign(panel=outcomes["place"], place=outcomes["metric"].map(OUTCOMES))
-        yield _drawn("confidence_by_outcome", outcomes, sorted(set(outcomes["panel"])), signals, "Mean confidence")
+        yield from _drawn("confidence_by_outcome", outcomes, sorted(set(outcomes["panel"])), signals, "Mean confidence")
     if len(correlations := of("correlation")):
-        yield _drawn("correlation", correlations.assign(panel=""), [""], signals, "Correlation with being right")
+        yield from _drawn("correlation", correlations.assign(panel=""), [""], signals, "Correlation with being right")
     if len(of("answer_term")):
         terms = of(*TERMS).pipe(_pooled_or_population)
-        yield _drawn("decomposition", terms.assign(panel=terms["metric"].map(TERMS)), list(TERMS.values()), signals, "")
+        yield from _drawn(
+            "decomposition", terms.assign(panel=terms["metric"].map(TERMS)), list(TERMS.values()), signals, ""
+        )
     if (curves["curve"] == "required_specificity").any():
         yield _prevalence(curves, cases, of("specificity").set_index("place")["value"])
     if len(sizes := of("sensitivity", "mean_confidence").query("attribute == 'lesion_area'").sort_values("at")):
         names = {"sensitivity": "Sensitivity", "mean_confidence": "Mean confidence"}
         sizes = sizes.assign(panel=sizes["metric"].map(names), place="area " + sizes["group"])
-        yield _drawn("lesion_area", sizes, list(names.values()), signals, "")
+        yield from _drawn("lesion_area", sizes, list(names.values()), signals, "")
 
 
 def _pooled_or_population(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["attribute"].isin(["", POPULATION])]
 
 
-def _drawn(name: str, rows: pd.DataFrame, titles: list[str], series: list[str], x: str) -> Drawn:
-    return Drawn(name, CAPTIONS[name], forest(rows, titles, series, x))
+def _drawn(name: str, rows: pd.DataFrame, titles: list[str], series: list[str], x: str) -> Iterator[Drawn]:
+    return in_parts(name, CAPTIONS[name], forest(rows, titles, series, x))
 
 
 def _band(axes: Axes, points: pd.DataFrame, colour: str, dashes: int = 0) -> object:

@@ -14,6 +14,8 @@ from vlm_audit.policy_setup import import_of, imported_setup, settings_of
 from vlm_audit.schemas import ANSWERS, ORIGINAL, REPORTED_BY
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.sources.listed import ListedSource
+from vlm_audit.sources.tables.table import heading
+from vlm_audit.sources.values import canonical
 from vlm_audit.study import Deferral, Model, Protocol, Task
 
 # These choose which cases to audit, and say nothing of a new one.
@@ -40,7 +42,7 @@ def write_policies(
         row, first = threshold.iloc[0], cases.iloc[0]
         imported = row["model"] not in models or row["task"] not in tasks
         audit, most = _population(cases), int(cases["cluster"].value_counts().max())
-        scope = _scope(tasks.get(row["task"]), import_of(imports, row["model"]) if imported else None, audit)
+        scope = _scope(tasks.get(row["task"]), import_of(imports, row["model"]) if imported else None, audit, cases)
         if imported:
             setup, options = imported_setup(cases), sorted({*cases["label"].dropna(), *cases["answer"].dropna()})
         else:
@@ -71,12 +73,27 @@ def write_policies(
     return schemas.table(schemas.POLICIES, rows)
 
 
-def _scope(task: Task | None, spec: Import | None, audit: dict[str, Any]) -> dict[str, list[str]]:
+def _scope(task: Task | None, spec: Import | None, audit: dict[str, Any], cases: pd.DataFrame) -> dict[str, list[str]]:
     scope = {name: list(audit["attributes"][name]) for name in ("sequence", "plane") if name in audit["attributes"]}
     scope = {name: values for name, values in scope.items() if not any(s and name in s.recode for s in (task, spec))}
     scope |= task.source.where if task and isinstance(task.source, ListedSource) else {}
     scope |= spec.where if spec else {}
-    return {name: values for name, values in scope.items() if name not in NOT_SCOPE}
+    columns = [task.source.columns] if task and isinstance(task.source, ListedSource) else []
+    own = [names for roles in columns for role, names in roles.items() if role in NOT_SCOPE]
+    own += [[name] for role, name in spec.columns.items() if role in NOT_SCOPE] if spec else []
+    left_out = {heading(name) for names in [NOT_SCOPE, *own] for name in names}
+    return {
+        name: values for name, values in scope.items() if heading(name) not in left_out and not _are_ids(values, cases)
+    }
+
+
+def _are_ids(values: list[str], cases: pd.DataFrame) -> bool:
+    """Whatever its column is called, a filter that lists every audited patient or case would publish their ids."""
+    listed = set(map(canonical, values))
+    return any(
+        len(ids) and all(canonical(name) in listed for name in ids)
+        for ids in (cases[column].dropna().unique() for column in ("patient_id", "case_id"))
+    )
 
 
 def _population(cases: pd.DataFrame) -> dict[str, Any]:

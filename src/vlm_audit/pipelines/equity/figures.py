@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from vlm_audit.analysis.forests import forest, with_floors
 from vlm_audit.analysis.measures import GAPS
-from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, legend, panels
+from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, in_parts, legend, panels
 from vlm_audit.analysis.slices import in_order, without_parts
 from vlm_audit.stats.gaps import LEVEL
 from vlm_audit.stats.resampling import FEW
 
+MOST_GROUPS = 6  # in one reliability diagram
 SCALINGS = {"ece": "as given", "ece_scaled": "one temperature", "ece_group_scaled": "a temperature for each group"}
 ECE_CAPTION = (
     "ECE in each group, before and after temperature scaling out of fold, with 95% intervals. "
@@ -36,28 +39,33 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
         gaps = gaps.assign(panel=gaps["metric"].map(titles), series=gaps["signal"], hollow=gaps["p_adjusted"] > LEVEL)
         sizes = of_groups[of_groups["metric"] == "cases"].set_index("place")["n"]
         gaps["n"] = gaps["place"].map(sizes)  # a gap's own count is of both sides
-        yield Drawn("gaps", GAP_CAPTION, forest(gaps, list(titles.values()), signals, "Gap"))
+        yield from in_parts("gaps", GAP_CAPTION, forest(gaps, list(titles.values()), signals, "Gap"))
     if len(eces := with_floors(of_groups, SCALINGS)):
-        figure = forest(eces.assign(panel=eces["signal"]), signals, list(SCALINGS.values()), "ECE")
-        yield Drawn("ece_by_group", ECE_CAPTION, figure, "ECE by group")
+        pages = forest(eces.assign(panel=eces["signal"]), signals, list(SCALINGS.values()), "ECE")
+        yield from in_parts("ece_by_group", ECE_CAPTION, pages, "ECE by group")
     yield from _by_group(estimates, curves[curves["patients"] >= FEW])
 
 
 def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     sizes = estimates[estimates["metric"] == "cases"].set_index(["attribute", "group"])["n"]
     for attribute, points in curves.groupby("attribute"):
-        signals, marks = in_order(points["signal"]), {}
-        figure, grid = panels(signals, "Confidence", "Accuracy")
-        for series, (group, own) in enumerate(points.groupby("group")):
-            for axes, signal in zip(grid, signals, strict=True):
-                if len(shown := own[own["signal"] == signal]):
-                    marks[f"{attribute}: {group} ({sizes[attribute, group]} cases)"] = draw_reliability(
-                        axes, shown, series
-                    )
-        legend(figure, marks)
+        groups = list(points.groupby("group"))
+        parts = np.array_split(np.arange(len(groups)), -(-len(groups) // MOST_GROUPS))
+        labelled = [(f"{attribute}: {group} ({sizes[attribute, group]} cases)", own) for group, own in groups]
+        pages = [_reliability(dict(labelled[index] for index in part), in_order(points["signal"])) for part in parts]
         caption = (
             f"Accuracy against confidence by {attribute}, with 95% intervals. "
             "A larger mark holds a larger share of its group's cases. "
             f"Bins with under {FEW} patients are not drawn."
         )
-        yield Drawn(f"reliability_by_{attribute}", caption, figure, f"Reliability by {attribute}")
+        yield from in_parts(f"reliability_by_{attribute}", caption, pages, f"Reliability by {attribute}")
+
+
+def _reliability(groups: dict[str, pd.DataFrame], signals: list[str]) -> Figure:
+    (figure, grid), marks = panels(signals, "Confidence", "Accuracy"), {}
+    for series, (label, own) in enumerate(groups.items()):
+        for axes, signal in zip(grid, signals, strict=True):
+            if len(shown := own[own["signal"] == signal]):
+                marks[label] = draw_reliability(axes, shown, series)
+    legend(figure, marks)
+    return figure

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from vlm_audit.analysis.forests import counted, forest
-from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, model_and_kind, panels
+from vlm_audit.analysis.plotting import COLOURS, GREY, Drawn, figures, in_parts, model_and_kind, panels
 from vlm_audit.analysis.slices import in_order
 from vlm_audit.schemas import REPORTED_BY
 
@@ -59,13 +59,12 @@ def _by_group(estimates: pd.DataFrame) -> Iterator[Drawn]:
     if len(rows):
         places = rows["attribute"] + ": " + rows["group"]
         rows = rows.assign(panel="Dangerous", place=places, series=rows["metric"].map(series))
-        figure = forest(rows, ["Dangerous"], list(series.values()), "Share of the group's cases")
-        figure.axes[0].set_xlim(-0.02, 1.02)
+        pages = forest(rows, ["Dangerous"], list(series.values()), "Share of the group's cases", shares=True)
         caption = (
             "The Dangerous share of each group, with 95% intervals and the count of cases. It rises with how often "
             "the text-only answer is right in that group, so read it beside the perfect reader's."
         )
-        yield Drawn("dangerous_by_group", caption, figure)
+        yield from in_parts("dangerous_by_group", caption, pages)
 
 
 def _counterfactuals(estimates: pd.DataFrame) -> Iterator[Drawn]:
@@ -74,13 +73,12 @@ def _counterfactuals(estimates: pd.DataFrame) -> Iterator[Drawn]:
     if len(rows):
         rows = rows.sort_values("signal", key=lambda names: names.map(in_order(names).index), kind="stable")
         rows = rows.assign(panel=rows["metric"].map(titles), place=rows["signal"], series="")
-        figure = forest(rows, list(titles.values()), [], "Share in which it falls", reference=0.5)
-        figure.axes[0].set_xlim(-0.02, 1.02)
+        pages = forest(rows, list(titles.values()), [], "Share in which it falls", reference=0.5, shares=True)
         caption = (
             "How often confidence falls when a swap of the image turns a right answer wrong, with 95% intervals. "
             "A signal that ignores the image scores 0.5 in the strict pairs, or less if it is cross-fitted."
         )
-        yield Drawn("ccg_auc", caption, figure, "Swapping the image")
+        yield from in_parts("ccg_auc", caption, pages, "Swapping the image")
 
 
 def _flips_against_dangerous(estimates: pd.DataFrame) -> Iterator[Drawn]:

@@ -9,7 +9,19 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from vlm_audit.analysis.forests import counted, forest
-from vlm_audit.analysis.plotting import COLOURS, GREY, WIDTH, Drawn, figures, legend, model_and_kind, panels, wrapped
+from vlm_audit.analysis.plotting import (
+    COLOURS,
+    GREY,
+    HEIGHT,
+    WIDTH,
+    Drawn,
+    figures,
+    in_parts,
+    legend,
+    model_and_kind,
+    panels,
+    wrapped,
+)
 from vlm_audit.analysis.slices import CONSTANT, in_order, without_parts
 from vlm_audit.schemas import ANSWERS
 
@@ -27,7 +39,6 @@ MEASURES = {
     "auroc": "Error detection AUROC",
     "diagnostic_auroc": "Diagnostic AUROC",
 }
-MOST_PAIRS = 15  # of models in a figure. The tables have them all
 
 
 def draw_comparison(
@@ -52,10 +63,9 @@ def _side_by_side(estimates: pd.DataFrame) -> Iterator[Drawn]:
     rows = estimates[estimates["metric"].isin(MEASURES) & estimates["value"].notna()]
     if rows["model"].nunique() > 1:
         rows = rows.assign(panel=rows["metric"].map(MEASURES), place=rows["model"], series=rows["signal"])
-        figure = forest(rows, list(MEASURES.values()), in_order(rows["signal"]), "")
-        figure.axes[0].set_xlim(-0.03, 1.03)
+        pages = forest(rows, list(MEASURES.values()), in_order(rows["signal"]), "", shares=True)
         caption = "Each model's answers, and the signal of its verdicts, with 95% intervals. Lower is better for ECE."
-        yield Drawn("models", caption, figure, "Models side by side")
+        yield from in_parts("models", caption, pages, "Models side by side")
 
 
 def _grids(estimates: pd.DataFrame) -> Iterator[Drawn]:
@@ -138,7 +148,7 @@ def _distributions(curves: pd.DataFrame) -> Iterator[Drawn]:
     if bars.empty:
         return
     models, signals = list(bars["model"].unique()), in_order(bars["signal"])
-    size = min(max(1.9 * len(signals) + 0.6, 4.6), WIDTH), 1.05 * len(models) + 0.9
+    size = min(max(1.9 * len(signals) + 0.6, 4.6), WIDTH), min(1.05 * len(models) + 0.9, HEIGHT - 0.2)
     figure = Figure(figsize=size, layout="constrained")
     grid, marks = figure.subplots(len(models), len(signals), squeeze=False), {}
     for (row, column), axes in np.ndenumerate(grid):
@@ -164,12 +174,12 @@ def _distributions(curves: pd.DataFrame) -> Iterator[Drawn]:
 def _differences(estimates: pd.DataFrame) -> Iterator[Drawn]:
     rows = estimates[(estimates["versus_kind"] == "model") & (estimates["model"] < estimates["versus"])]
     rows = rows[rows["metric"].isin(DIFFERENCES) & rows["value"].notna()]
-    if 0 < rows.groupby(["model", "versus"]).ngroups <= MOST_PAIRS:
+    if len(rows):
         places = rows["model"] + "\nminus " + rows["versus"]
         rows = rows.assign(panel=rows["metric"].map(DIFFERENCES), place=places, series=rows["signal"])
         caption = (
             "Differences between models on the cases that both answered, with 95% intervals that are not adjusted "
             "for their number. Lower is better for ECE and Brier."
         )
-        figure = forest(rows, list(DIFFERENCES.values()), in_order(rows["signal"]), "Difference")
-        yield Drawn("model_differences", caption, figure, "Paired differences")
+        pages = forest(rows, list(DIFFERENCES.values()), in_order(rows["signal"]), "Difference")
+        yield from in_parts("model_differences", caption, pages, "Paired differences")

@@ -7,12 +7,13 @@ from math import nan
 import pandas as pd
 
 from vlm_audit import schemas
+from vlm_audit.analysis.plotting import wrapped
 from vlm_audit.datasets.publishing import without_formulas
 from vlm_audit.pipelines.reporting.results import by_task, known
 from vlm_audit.pipelines.reporting.tables import TABLES, Cell, Line, Notes
 from vlm_audit.pipelines.reporting.wording import MINUS, interval, number, sentence
 
-ROWS = 16  # in a float, which cannot break across pages
+ROWS = 14  # in a float, which cannot break across pages
 PREAMBLE = "% Written by vlm-audit. It needs \\usepackage{booktabs,graphicx}.\n"
 _ESCAPES = str.maketrans(
     {
@@ -61,14 +62,18 @@ def _floats(caption: str, tasks: Mapping[str, list[Line]]) -> Iterator[str]:
 
 def _float(caption: str, lines: Sequence[Line]) -> str:
     notes = Notes()
-    body = [" & ".join(_cell(cell, notes) for cell in line.values()) + r" \\ \addlinespace" for line in lines]
+    models = ["", *(line["Model"] for line in lines)]
+    shown = [
+        line | {"Model": ""} if line["Model"] == above else line for line, above in zip(lines, models, strict=False)
+    ]
+    body = [" & ".join(_cell(cell, notes) for cell in line.values()) + r" \\ \addlinespace" for line in shown]
     columns = "".join("l" if isinstance(cell, str) else "c" for cell in lines[0].values())
     caption += " Each 95% interval is below its estimate." * any(isinstance(c, Cell) for c in lines[0].values())
-    headings = (_stacked(*map(escaped, textwrap.wrap(heading, 14))) for heading in lines[0])
+    headings = (_stacked(*map(escaped, textwrap.wrap(heading, 11, break_long_words=False))) for heading in lines[0])
     footnotes = (rf"\textsuperscript{{{notes.mark(note)}}}{escaped(sentence(note))}" for note in notes)
     return "\n".join(
         [
-            rf"\begin{{table*}}\centering\small\caption{{{escaped(caption)}}}\smallskip",
+            rf"\begin{{table*}}\centering\small\setlength{{\tabcolsep}}{{3pt}}\caption{{{escaped(caption)}}}\smallskip",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}\toprule",
             " & ".join(headings) + r" \\ \midrule",
@@ -81,16 +86,19 @@ def _float(caption: str, lines: Sequence[Line]) -> str:
 
 
 def _cell(cell: str | int | Cell, notes: Notes) -> str:
-    if not isinstance(cell, Cell):
-        return escaped(cell if isinstance(cell, str) else number(cell, "n"))
+    if isinstance(cell, str):
+        return _stacked(*map(escaped, wrapped(cell, 18).split("\n")), side="l")
+    if isinstance(cell, int):
+        return number(cell, "n")
     value = escaped(number(cell.row.value, cell.form)) if known(cell.row) else "--"
     value += rf"\textsuperscript{{{marks}}}" if (marks := notes.marks(cell.row)) else ""
     bounds = interval(cell.row, cell.form) if known(cell.row) else ""
     return _stacked(value, rf"\scriptsize {escaped(bounds)}") if bounds else value
 
 
-def _stacked(*lines: str) -> str:
-    return r"\begin{tabular}[t]{@{}c@{}}" + r"\\[-1pt]".join(lines) + r"\end{tabular}" if lines[1:] else lines[0]
+def _stacked(*lines: str, side: str = "c") -> str:
+    start = rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}"
+    return start + r"\\[-1pt]".join(lines) + r"\end{tabular}" if lines[1:] else lines[0]
 
 
 def escaped(text: str) -> str:

@@ -4,12 +4,14 @@ import platform
 from collections.abc import Iterator, Mapping
 from importlib.metadata import version
 from math import isnan
+from pathlib import PureWindowsPath
 from typing import Any
 
 from vlm_audit.backends.local.settings import TransformersModel
 from vlm_audit.backends.remote.hosts import is_loopback
 from vlm_audit.backends.remote.settings import OpenAIModel
-from vlm_audit.study import Model, Protocol, Task
+from vlm_audit.policy_setup import import_of
+from vlm_audit.study import Model, Protocol, Study, Task
 
 LIBRARIES = ("kedro", "numpy", "pandas", "scipy", "scikit-learn", "matplotlib")
 # Any other text among a service's settings could be private.
@@ -19,6 +21,12 @@ NAMED_LEVELS = ("reasoning_effort", "effort", "verbosity")
 def software() -> str:
     names = [f"vlm-audit {version('vlm-audit')}", f"Python {platform.python_version()}"]
     return ", ".join([*names, *(f"{name} {version(name)}" for name in LIBRARIES)])
+
+
+def positive_label(model: str, task: str, tasks: Mapping[str, Task], study: Study) -> str:
+    """Blank if none is declared."""
+    declared = tasks.get(task) or import_of(study.imports, model)
+    return (declared and declared.positive) or ""
 
 
 def of_model(row: Any, model: Model) -> dict[str, str]:
@@ -33,11 +41,12 @@ def of_model(row: Any, model: Model) -> dict[str, str]:
         settings, cost = model.extra_body if isinstance(model, OpenAIModel) else model.options, "no prices were given"
         if model.prices:
             spent = model.prices.of(row["input_tokens"], row["output_tokens"])
-            cost = "its cost is unknown" if isnan(spent) else f"{spent:,.2f} at the prices given"
+            form = ".2g" if 0 < spent < 0.1 else ",.2f"
+            cost = "its cost is unknown" if isnan(spent) else f"{spent:{form}} at the prices given"
     tokens = f"{row['input_tokens']:,.0f} tokens in and {row['output_tokens']:,.0f} out"
-    served = f", served as {row['served_by']}" * (row["served_by"] not in ("", row["weights"]))
+    names = map(_without_folders, filter(None, [row["weights"], row["served_by"]]))
     return {
-        "Weights": row["weights"] + served,
+        "Weights": ", served as ".join(dict.fromkeys(names)),
         "Run": "; ".join([where, *(f"{name} {number}" for name, number in versions.items() if number)]),
         "Settings": "; ".join([f"at most {model.max_tokens} tokens a reply", *_settings(settings)]),
         "Asked": " to ".join(dict.fromkeys([row["first_reply"], row["last_reply"]])),
@@ -45,6 +54,12 @@ def of_model(row: Any, model: Model) -> dict[str, str]:
             [f"{row['requests']:,} requests", "tokens not reported" if isnan(row["input_tokens"]) else tokens, cost]
         ),
     }
+
+
+def _without_folders(name: str) -> str:
+    """A server may name its model by a path. A hub's name has one slash, and no root."""
+    is_path = name.startswith(("/", "~", ".")) or "\\" in name or name.count("/") > 1
+    return PureWindowsPath(name).name if is_path else name
 
 
 def _settings(settings: Mapping[str, Any], within: str = "") -> Iterator[str]:

@@ -82,7 +82,7 @@ def decide_verdicts(
             right := accurate(overall, tolerances),
             calibrated(overall, signal, tolerances.ece),
             equitable(by_group, signal, tolerances.gap, is_poor=right.verdict == schemas.NO),
-            can_defer(deferring, tolerances.coverage, policy.missed),
+            can_defer(deferring, signal, overall.one("detection_rate").patients, tolerances.coverage, policy),
             uses_image(grounded, tolerances.image_effect),
         ]
         rows += [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from math import isnan
 from string import ascii_lowercase
 from typing import Any, NamedTuple
 
@@ -32,7 +33,6 @@ HEADINGS = {
     "coverage": ("Best threshold in sample", "%"),
     "answer_only_coverage": ("With no confidence", "%"),
     "certified_coverage": ("Certified threshold", "%"),
-    "policy_coverage": ("The policy", "%"),
     "aurc": ("AURC", ""),
     "image_effect": ("Image effect", "+"),
     "flip_rate": ("Changed by rewording", "%"),
@@ -130,12 +130,16 @@ def _groups(audit: Audited) -> Iterator[Line]:
 def _deferral(audit: Audited) -> Iterator[Line]:
     results, (policy,) = audit.deferral, audit.deferral.find(metric="policy_threshold")
     find = partial(results.one, signal=policy.signal, at=policy.at)
+    # Its row at the declared prevalence. Failing that, none was certified, or none could be sought.
+    sought = results.find(metric="policy_coverage_in_sample")
+    coverage = results.find(metric="policy_coverage", attribute="") if sought else [policy]
     yield {
         "Signal": policy.signal,
         "Cases": audit.calibration.one("cases").n,
         "Error allowed": as_set(policy.at),
         **_cells(partial(results.one, at=policy.at), "answer_only_coverage"),
-        **_cells(find, "coverage", "certified_coverage", "policy_coverage"),
+        **_cells(find, "coverage", "certified_coverage"),
+        "The policy, at the declared prevalence": Cell(min(coverage, key=lambda row: isnan(row.prevalence)), "%"),
         **_cells(partial(results.one, signal=policy.signal), "aurc"),
     }
 
@@ -156,6 +160,6 @@ TABLES = {
     "signals": Table("Calibration of every confidence signal", partial(_calibration, every_signal=True)),
     "equity": Table("The largest gap that was found or, if none was, the one whose interval reaches furthest", _equity),
     "groups": Table("Answers and calibration in each group", _groups),
-    "deferral": Table("The share of these cases that is answered within the error allowed", _deferral),
+    "deferral": Table("The share of cases that is answered within the error allowed", _deferral),
     "grounding": Table("What changes the answer", _grounding),
 }

@@ -46,20 +46,23 @@ class _Rate(NamedTuple):
 
 def accurate(results: Results, tolerances: Verdicts) -> Finding:
     metrics = ("detection_rate", "specificity") if known(results.one("prevalence")) else ("accuracy",)
-    rates = [_Rate(*RATES[metric], results.one(metric), getattr(tolerances, metric)) for metric in metrics]
     answered, cases = results.one("accuracy").n, results.one("cases").n
+    rates = [_Rate(*RATES[metric], results.one(metric), getattr(tolerances, metric)) for metric in metrics]
+    if answered < cases and rates[1:]:
+        rates[1] = rates[1]._replace(deed="rightly clears {} of the negative cases that it answers")
     unanswered, guessing = f"answered {answered:,} of {cases:,} cases" * (answered < cases), _against_chance(results)
     evidence = [*(rate.evidence for rate in rates), unanswered and f"It {unanswered}.", guessing]
 
     bounded, failed = [rate for rate in rates if is_bounded(rate.row)], [rate for rate in rates if rate.outcome == NO]
     if not failed and (unbounded := [rate for rate in rates if rate not in bounded]):
-        return unjudged(f"for the {unbounded[0].name}, {why_unbounded(unbounded[0].row)}", *evidence)
+        return unjudged(f"{why_unbounded(unbounded[0].row)} ({unbounded[0].name})", *evidence)
     weakest = min(failed or rates, key=lambda rate: rate.row.low - rate.least)
     number = Number(weakest.name, weakest.row, weakest.least)
     bounded.sort(key=lambda rate: rate not in failed)
     deeds = " and ".join(rate.deed.format(percent(rate.row.value, rate.least)) for rate in bounded)
-    # Specificity and accuracy are of the answered cases, which the reader must not take for all.
     scope = f" (it {unanswered})" * bool(unanswered)
+    if _confuses_negatives(results):
+        scope += f", though {percent(results.one('accuracy').value)} of its answers name the right label"
 
     if failed:
         commonest = results.one("commonest_answer_rate")
@@ -71,10 +74,17 @@ def accurate(results: Results, tolerances: Verdicts) -> Finding:
     elif answered < cases / 2:
         doubt = "that is under half of the cases"
     elif guessing:  # accuracy alone would pass a model that always gives the common answer
-        doubt = "guessing the common answer could do as well"
+        doubt = "over all the labels it is not shown to do better than guessing"
     else:
         return Finding(YES, f"It {deeds}{scope}, which meets what is required.", number, evidence)
     return Finding(UNDECIDED, f"It {deeds}{scope}, but {doubt}.", number, evidence)
+
+
+def _confuses_negatives(results: Results) -> bool:
+    """With several labels besides the positive one, specificity counts any of them as right."""
+    sides = [row for row in map(results.one, ("sensitivity", "specificity")) if known(row)]
+    accuracy = results.one("accuracy")
+    return sum(row.value * row.n for row in sides) > accuracy.value * accuracy.n + 0.5
 
 
 def _against_chance(results: Results) -> str:

@@ -8,50 +8,61 @@ from vlm_audit.pipelines.reporting.verdicts.finding import TOO_FEW, Finding, Num
 from vlm_audit.pipelines.reporting.wording import as_set, percent, sentence, spelled
 from vlm_audit.schemas import NO, UNDECIDED, YES
 from vlm_audit.stats.resampling import FEW
+from vlm_audit.study import PolicySettings
 
 
-def can_defer(results: Results, least: float, missed: float) -> Finding:
+def can_defer(results: Results, signal: str, positives: int, least: float, settings: PolicySettings) -> Finding:
+    """`signal` is that of the other verdicts, and `positives` counts the patients with a positive case."""
     (threshold,) = results.find(metric="policy_threshold")
     hope: Any = next(iter(results.find(metric="policy_coverage_in_sample")), None)
     if hope is None or hope.patients < FEW:
         return unjudged(TOO_FEW if hope else threshold.note, _in_sample(results, threshold.signal, threshold.at))
     if isnan(hope.prevalence):
+        if positives < FEW:
+            return unjudged(f"{threshold.note}, but those are of under {FEW} patients")
         return Finding(NO, f"No confidence threshold can help, since {threshold.note}.", _best(hope, least))
 
-    terms = f"at most {as_set(threshold.at)} of its answers wrong and {as_set(missed)} of positive cases missed"
-    setting = f"at a prevalence of {as_set(hope.prevalence)}"
+    terms = (
+        f"at most {as_set(threshold.at)} of its answers wrong{' in every group' * settings.every_group}, "
+        f"and at most {as_set(settings.missed)} of positive cases wrongly cleared"
+    )
+    cases = f"of cases at a prevalence of {as_set(hope.prevalence)}"
+    rule = "confidence threshold" if threshold.signal == signal else f"threshold on its {threshold.signal} confidence"
     if known(threshold):
         coverage = results.one("policy_coverage", threshold.signal, prevalence=hope.prevalence)
         share, number = percent(coverage.value, least), Number("cases that the policy answers", coverage, least)
         evidence = [
             f"Answering only when its {threshold.signal} confidence is at least {threshold.value:.12g} is certified "
-            f"to keep error within {as_set(threshold.at)} at a prevalence of {as_set(hope.prevalence)}, and missed "
-            f"positives within {as_set(missed)}. It would answer {spelled(coverage, '%')} of cases there."
+            f"to keep {terms}. It would answer {spelled(coverage, '%')} {cases}."
         ]
-        if coverage.value >= least:
-            text = f"A certified confidence threshold lets it answer {share} of cases {setting}, with {terms}."
-            return Finding(YES, text, number, evidence)
-        text = f"The confidence threshold that could be certified lets it answer only {share} of cases {setting}."
-        return Finding(NO if hope.value < least else UNDECIDED, text, number, evidence)
+        if round(coverage.value, 9) == 1:
+            text = f"No case needs passing on: it is certified to answer 100% {cases}, with {terms}."
+        elif coverage.value >= least:
+            text = f"A certified {rule} lets it answer {share} {cases} and pass the rest to a clinician, with {terms}."
+        else:
+            better = "no threshold answers enough" if hope.value < least else "a larger sample might certify more"
+            text = f"The certified {rule} lets it answer only {share} {cases}, and {better}."
+        verdict = YES if coverage.value >= least else NO if hope.value < least else UNDECIDED
+        return Finding(verdict, text, number, evidence)
 
     share = percent(hope.value, least)
     evidence = [
-        f"In this sample, reweighted to a prevalence of {as_set(hope.prevalence)}, the best threshold on its "
-        f"{threshold.signal} confidence answers {share} of cases with {terms}.",
+        f"In this sample, reweighted, the best threshold on its {threshold.signal} confidence answers {share} {cases}, "
+        f"with {terms}.",
         sentence(threshold.note),
     ]
     if hope.value < least:
         text = (
-            f"In this sample, no confidence threshold lets it answer even {as_set(least)} of cases "
-            "without too many errors or missed positives."
+            f"In this sample, no confidence threshold lets it answer even {as_set(least)} {cases} "
+            f"without too many errors{' in some group' * settings.every_group} or missed positives."
         )
         return Finding(NO, text, _best(hope, least), evidence)
-    text = f"A threshold would have let it answer {share} of these cases, but is not shown to hold for new patients."
+    text = f"A {rule} might let it answer {share} {cases}, but none is shown to hold for new patients."
     return Finding(UNDECIDED, text, _best(hope, least), evidence)
 
 
 def _best(hope: Any, least: float) -> Number:
-    return Number("cases answered at best, in this sample", hope, least)
+    return Number("cases answered at best, not certified", hope, least)
 
 
 def _in_sample(results: Results, signal: str, budget: float) -> str:

@@ -23,12 +23,12 @@ def gaps_behind(results: Results, signal: str) -> list[Any]:
 
 
 def deciding(tested: list[Any]) -> Any:
-    """The largest gap that was found, or else the one that could be largest. Of two groups, the worse served."""
+    """The largest gap that was found, against a group if any was. With none found, the one that could be largest."""
     found = [row for row in tested if row.p_adjusted <= LEVEL]
 
-    def rank(row: Any) -> tuple[float, float]:
+    def rank(row: Any) -> tuple[bool, float, float]:
         harm = row.value if row.metric == "overconfidence_gap" else -row.value
-        return round(abs(row.value) if found else _reach(row), 9), harm
+        return bool(found) and harm > 0, round(abs(row.value) if found else _reach(row), 9), harm
 
     return max(found or tested, key=rank)
 
@@ -52,34 +52,44 @@ def equitable(results: Results, signal: str, most: float, is_poor: bool = False)
     if reach <= most and not untested and not apart:
         compared = "its answers or its confidence" if signal else "its answers"
         text = f"By {scope}, no group differs from the rest by more than {points(most)} in {compared}"
+        text += " (cases with no group were not compared)" * bool(missing := _missing(results))
         text += ", but it is not accurate enough overall." if is_poor else "."
         evidence = f"The interval of every group's gap from the rest is within ±{most:g}."
-        return Finding(YES, text, gap, [evidence, *caveats, _missing(results)])
+        return Finding(YES, text, gap, [evidence, *caveats, missing])
     if row.p_adjusted <= LEVEL:
         cause = "".join(clause for note, clause in CAUSES.items() if note in row.note)
-        text = (
-            f"For {row.attribute}: {row.group}, {GAPS[row.metric]} is {points(row.value, most)} "
-            f"{'higher' if row.value > 0 else 'lower'} than for other patients{cause or ', more than chance explains'}."
-        )
+        text = _gap_in_words(row, most) + (cause or ", more than chance explains")
+        if _reach(row) <= most:  # or the reader would not see why a gap within the limit fails
+            text += ", and other gaps are not shown to be within the limit"
         attributes = joined((row.attribute for row in tested if row.p_adjusted <= LEVEL), " and by ")
         evidence = (
             f"A gap was found by {attributes}. The largest found is in {GAPS[row.metric]}, for {row.attribute}: "
             f"{row.group} against the rest, at {spelled(row, '+')} with adjusted p = {p_value(row.p_adjusted)}."
         )
-        return Finding(NO, text, gap, [evidence, sentence(row.note), *caveats])
+        return Finding(NO, f"{text}.", gap, [evidence, sentence(row.note), *caveats])
     if reach <= most:
         doubt = "calibration differs between the groups" if apart else "some could not be tested"
         text = f"The gaps that were tested by {scope} are within {points(most)}, but {doubt}."
         return Finding(UNDECIDED, text, gap, caveats)
-    text = (
-        f"No gap was found by {scope}, but that is not evidence of fairness: "
-        f"this sample could hide one as large as {points(reach, most)}."
-    )
+    if row.low > 0 or row.high < 0:
+        text = f"{_gap_in_words(row, most)}, which could be chance among this many comparisons."
+    else:
+        text = (
+            f"No gap was found by {scope}, but that is not evidence of fairness: "
+            f"this sample could hide one as large as {points(reach, most)}."
+        )
     evidence = (
         f"No gap is significant, and the intervals allow one as large as {number(reach)}, "
         f"in {GAPS[row.metric]} by {row.attribute}, where {most:g} is allowed."
     )
     return Finding(UNDECIDED, text, gap, [evidence, *caveats])
+
+
+def _gap_in_words(row: Any, most: float) -> str:
+    # Higher is not overconfident, if the others are underconfident.
+    measure = "confidence, relative to accuracy," if row.metric == "overconfidence_gap" else GAPS[row.metric]
+    size = f"{points(row.value, most)} {'higher' if row.value > 0 else 'lower'}"
+    return f"For {row.attribute}: {row.group}, {measure} is {size} than for other patients"
 
 
 def _reach(row: Any) -> float:
@@ -93,6 +103,9 @@ def _untested(results: Results, gaps: list[Any], signal: str) -> list[str]:
     cases = {row.attribute: row.n for row in gaps if row.metric == "answer_rate_gap"}
     if any(row.metric == "overconfidence_gap" and known(row) and row.n < cases[row.attribute] / 2 for row in gaps):
         untested.append(f"over half of the cases, which have no {signal} confidence")
+    for row in results.find(metric="cases", group=MISSING):
+        if row.n > sum(group.n for group in results.find(metric="cases", attribute=row.attribute)) / 2:
+            untested.append(f"over half of the cases, which have no {row.attribute}")
     if signal and signal not in results.signals:
         untested.append(f"the {signal} signal, which this model lacks")
     return untested

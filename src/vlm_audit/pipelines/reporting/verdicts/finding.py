@@ -31,7 +31,7 @@ def is_bounded(row: Any) -> bool:
 
 
 def why_unbounded(row: Any) -> str:
-    return row.note if isnan(row.low) and row.note else TOO_FEW
+    return row.note if isnan(row.value) else TOO_FEW
 
 
 def unjudged(reason: str, *evidence: str) -> Finding:

@@ -52,9 +52,9 @@ def _of_effect(results: Results, effect: Any, least: float, cases: int) -> Findi
     elif effect.high < 0 and effect.p <= LEVEL:
         text = f"Its answers follow the image the wrong way, so check the labels and options: an {change}"
     elif verdict == NO:
-        text = f"Its answers follow the finding in the image too little, if at all: an {change}"
+        text = f"Its answers follow the finding in the image too little{', if at all' * (effect.low <= 0)}: an {change}"
     elif verdict == UNDECIDED:
-        text = f"An {change}, but this sample cannot settle whether it follows the image"
+        text = f"An {change}, but this sample cannot settle whether it follows the image enough"
     else:
         text = f"Its answers follow the image: an {change}"
         if within := _confounded(results, least):
