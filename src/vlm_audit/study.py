@@ -11,7 +11,6 @@ from vlm_audit.backends.remote.settings import OpenAIModel, PythonModel
 from vlm_audit.fields import Label, Labels, Names, OneOrMore, ProjectPath, Settings, Share
 from vlm_audit.sources.formats import AnySource
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.task import Subset as Subset
 from vlm_audit.task import Task
 
 

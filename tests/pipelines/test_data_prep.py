@@ -12,7 +12,7 @@ from vlm_audit.pipelines.data_prep.nodes import prepare_cases
 from vlm_audit.pipelines.data_prep.subsets import allocate, draw_subset
 from vlm_audit.sources import images
 from vlm_audit.sources.known_images import KnownImages
-from vlm_audit.study import Subset, Task
+from vlm_audit.task import Subset, Task
 
 NIH = Path(__file__).parents[3] / "shared/data/nih-cxr14"
 NIH_HEADER = "Image Index,Finding Labels,Follow-up #,Patient ID,Patient Age,Patient Sex,View Position,\n"

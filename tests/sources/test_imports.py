@@ -139,3 +139,8 @@ def test_what_could_be_misread_is_an_error(read, text, settings, expected):
 def test_open_answers_are_scored_by_normalised_match(read, label, answer, right):
     rows = read(f'case_id,label,answer\n1,"{label}","{answer}"\n2,x,N/A\n', open_answers=True, unanswered="n/a")
     assert column(rows, "", "correct") == [right, "-"]
+
+
+@pytest.mark.parametrize("name", ["gpt-4.1.csv", "gpt-4.1.csv.gz", "gpt-4.1/results.json"])
+def test_a_model_named_after_its_file_keeps_its_dots(name):
+    assert Import(path=name).default_model == "gpt-4.1"

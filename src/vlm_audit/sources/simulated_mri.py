@@ -14,7 +14,7 @@ from PIL import Image
 from pydantic import Field, PositiveInt
 from scipy import ndimage
 
-from vlm_audit.errors import AuditError, require_extra
+from vlm_audit.errors import AuditError
 from vlm_audit.fields import ProjectPath
 from vlm_audit.files import digest, replacing
 from vlm_audit.sources.base import Asking, Listing, Source
@@ -45,7 +45,6 @@ class SimulatedMriSource(Source):
     def read(self, asking: Asking, grouping: Grouping, seed: int) -> Listing:
         if set(asking.options) != {"yes", "no"}:
             raise AuditError('The simulated cohort needs the options "yes" and "no".')
-        require_extra("demo", "nilearn")
         from nilearn.datasets import load_mni152_template
 
         template = load_mni152_template(resolution=1).get_fdata()

@@ -53,7 +53,9 @@ class Import(Grouping):
     @property
     def default_model(self) -> str:
         """democalib names the folder, and calls every file results.json."""
-        return self.path.parent.name if self.path.name == "results.json" else self.path.name.split(".")[0]
+        if self.path.name == "results.json":
+            return self.path.parent.name
+        return Path(self.path.name.removesuffix(".gz")).stem
 
     def files(self) -> list[Path]:
         return [self.path]
