@@ -45,6 +45,17 @@ manifest:
   validator: vlm_audit.schemas.MANIFEST
   metadata: {kedro-viz: {layer: requests}}
 
+# Whose each reply is, in the study's requests/ folder, where `vlm-audit delete` looks for it.
+ledger: &ledger
+  type: vlm_audit.datasets.ledger.LedgerDataset
+  path: .
+  study: ${globals:study}
+  metadata: {kedro-viz: {layer: requests}}
+
+triage_ledger:
+  <<: *ledger
+  new_cases: true
+
 # One store, shared by all studies. Inference reads it under the first name and appends under the second.
 stored_responses:
   <<: *store

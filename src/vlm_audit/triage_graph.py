@@ -27,7 +27,15 @@ def create_pipeline() -> Pipeline:
             Node(check_weights, ["policy", "new_plan"], "new_manifest", name="check_weights"),
             Node(
                 ask_models,
-                ["new_manifest", "new_cases", "stored_responses", *asking, "params:study", "params:cluster"],
+                [
+                    "new_manifest",
+                    "new_cases",
+                    "stored_responses",
+                    "triage_ledger",
+                    *asking,
+                    "params:study",
+                    "params:cluster",
+                ],
                 "responses",
                 name="ask_about_new_cases",
             ),

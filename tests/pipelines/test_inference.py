@@ -9,6 +9,7 @@ from tests.server import choice, completion, image_of, reader
 from vlm_audit import schemas
 from vlm_audit.backends.store import ResponseStore
 from vlm_audit.backends.types import Completion, Reply
+from vlm_audit.datasets.ledger import Ledger
 from vlm_audit.errors import AuditError, IncompleteStoreError
 from vlm_audit.pipelines.confidence.nodes import read_replies
 from vlm_audit.pipelines.data_prep.nodes import prepare_cases
@@ -22,7 +23,7 @@ class Run:
         self.tasks = {"effusion": Task.model_validate(TASK, context={"root": project.root})}
         self.cases, self.store = prepare_cases(self.tasks, 0)[0], ResponseStore(project.root / "store")
         self.model = {"backend": "openai", "model": "reader", "base_url": url, "retries": 0, "concurrency": 1}
-        self.cluster = Cluster(folder=project.root / "jobs")
+        self.cluster, self.ledger = Cluster(folder=project.root / "jobs"), Ledger(project.root, "s")
 
     def ask(self, seed=0, allow_hosts=(), protocol=None, max_cost=None, **model):
         study = ({"reader": OpenAIModel(**{**self.model, **model})}, self.tasks, Protocol(**protocol or {}), seed)
@@ -30,7 +31,9 @@ class Run:
         whole = Study(
             name="s", models="reader", tasks="effusion", seed=seed, allow_hosts=allow_hosts, max_cost=max_cost
         )
-        for part in nodes.ask_models(self.manifest, self.cases, self.store, *study[:3], whole, self.cluster):
+        for part in nodes.ask_models(
+            self.manifest, self.cases, self.store, self.ledger, *study[:3], whole, self.cluster
+        ):
             self.store.append(part)
 
     def predictions(self):

@@ -9,12 +9,12 @@ import pandas as pd
 from vlm_audit import schemas
 from vlm_audit.backends.local.settings import TransformersModel
 from vlm_audit.backends.store import ResponseStore
+from vlm_audit.datasets.ledger import Ledger
 from vlm_audit.errors import AuditError, IncompleteStoreError, concerning, listing
 from vlm_audit.pipelines.inference.cluster import run_sharded
 from vlm_audit.pipelines.inference.forecast import forecast
 from vlm_audit.pipelines.inference.jobs import Job, Part, backend_of
-from vlm_audit.pipelines.inference.ledger import record
-from vlm_audit.pipelines.inference.plan import planner
+from vlm_audit.pipelines.inference.plan import Planner, planner
 from vlm_audit.pipelines.inference.readiness import is_ready
 from vlm_audit.pipelines.inference.spending import Meter
 from vlm_audit.study import Cluster, Model, Protocol, Study, Task
@@ -40,6 +40,7 @@ def ask_models(
     manifest: pd.DataFrame,
     cases: pd.DataFrame,
     store: ResponseStore,
+    ledger: Ledger,
     models: dict[str, Model],
     tasks: dict[str, Task],
     protocol: Protocol,
@@ -47,7 +48,7 @@ def ask_models(
     cluster: Cluster,
 ) -> Iterator[Part]:
     """Yield new replies for the store. Every model is checked before the first is loaded or called."""
-    record(manifest, cases, store, study.name, cluster.folder)
+    ledger.record(manifest, cases, store)
 
     def planned(name: str) -> set[str]:
         return set(manifest["key"][manifest["model"] == name])
@@ -60,7 +61,7 @@ def ask_models(
     if not (unfinished := {name: model for name, model in models.items() if not is_stored(name)}):
         return
     # A limit also counts what the finished models have cost.
-    jobs = list(_jobs(cases, store, models if study.max_cost else unfinished, tasks, protocol, study.seed))
+    jobs = list(_jobs(models if study.max_cost else unfinished, planner(cases, tasks, protocol, study.seed), store))
     for job in jobs:
         if job.requests.keys() != planned(job.name):
             raise AuditError(f"The weights or precision of {job.name} changed after planning. Run inference again.")
@@ -91,7 +92,7 @@ def show_plan(
     cluster: Cluster,
 ) -> None:
     """Print what a run would ask, and then raise all that would stop it. No model is loaded or called."""
-    jobs, problems = list(_jobs(cases, store, models, tasks, protocol, study.seed)), []
+    jobs, problems = list(_jobs(models, planner(cases, tasks, protocol, study.seed), store)), []
     meter = Meter(jobs, study.max_cost)
     print(forecast(jobs, meter, cluster))
     for job in jobs:
@@ -104,15 +105,7 @@ def show_plan(
         raise AuditError("\n".join(problems))
 
 
-def _jobs(
-    cases: pd.DataFrame,
-    store: ResponseStore,
-    models: dict[str, Model],
-    tasks: dict[str, Task],
-    protocol: Protocol,
-    seed: int,
-) -> Iterator[Job]:
-    plan = planner(cases, tasks, protocol, seed)
+def _jobs(models: dict[str, Model], plan: Planner, store: ResponseStore) -> Iterator[Job]:
     for name, model in models.items():
         with concerning(f"models.{name}"):
             key = (backend := backend_of(model)).identity.key

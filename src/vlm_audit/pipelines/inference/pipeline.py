@@ -18,6 +18,7 @@ def create_pipeline() -> Pipeline:
                     "manifest",
                     "cases",
                     "stored_responses",
+                    "ledger",
                     "params:models",
                     "params:tasks",
                     "params:protocol",

@@ -12,12 +12,13 @@ import pandas as pd
 from PIL.Image import Image
 
 from vlm_audit.asked import Options, questions_of
+from vlm_audit.backends.local.settings import TransformersModel
 from vlm_audit.backends.types import Picture, Request
 from vlm_audit.errors import AuditError
 from vlm_audit.files import digest
 from vlm_audit.schemas import ORIGINAL, PARAPHRASE, REVERSED, TEXT_ONLY
 from vlm_audit.sources.images import decode
-from vlm_audit.study import Model, Protocol, Task, TransformersModel
+from vlm_audit.study import Model, Protocol, Task
 
 FORCED_PREFIX = "Answer:"
 NO_WORD = ("",)  # to record the log-probabilities of an open answer
@@ -36,7 +37,10 @@ class Plan(NamedTuple):
     requests: list[Request]  # of each row
 
 
-def planner(cases: pd.DataFrame, tasks: dict[str, Task], protocol: Protocol, seed: int) -> Callable[[Model], Plan]:
+Planner = Callable[[Model], Plan]
+
+
+def planner(cases: pd.DataFrame, tasks: dict[str, Task], protocol: Protocol, seed: int) -> Planner:
     """Models that are asked alike share one plan."""
 
     @cache
