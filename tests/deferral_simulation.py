@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtr
 
-from vlm_audit.analysis.slices import Audit, Slice, numbered
+from vlm_audit.analysis.audits import Audit
+from vlm_audit.analysis.slices import Slice, numbered
 from vlm_audit.pipelines.deferral import certification
 from vlm_audit.stats.certify import Certifier, Risk, lowest_in_sample
 from vlm_audit.stats.resampling import Patients

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from vlm_audit.analysis.slices import Audit, Slice, numbered
+from vlm_audit.analysis.audits import Audit
+from vlm_audit.analysis.slices import Slice, numbered
 from vlm_audit.pipelines.equity.comparisons import compare_groups
 from vlm_audit.pipelines.reporting.results import Results
 from vlm_audit.pipelines.reporting.verdicts.equitable import equitable

@@ -1,6 +1,7 @@
 """The tables that join the pipelines. The catalog checks each one as it is saved and loaded."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Any
 
 import pandas as pd
@@ -219,12 +220,6 @@ def stacked(schema: DataFrameSchema, frames: Iterable[pd.DataFrame]) -> pd.DataF
     return table(schema, concatenated(frame for frame in frames if len(frame)))
 
 
-def with_curves(parts: Iterable[tuple[list[Any], list[Any]]]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """An analysis's two tables, from the rows of each model and task."""
-    estimates, curves = ([row for rows in side for row in rows] for side in zip(([], []), *parts, strict=True))
-    return table(ESTIMATES, estimates), table(CURVES, curves)
-
-
 def facts(cases: pd.DataFrame) -> pd.DataFrame:
     """The columns of `cases` that `predictions` has too."""
     return cases.drop(columns=list(_ASKED))
@@ -239,6 +234,13 @@ def divisions(rows: pd.DataFrame) -> list[str]:
     """The population, groups and breakdowns that these cases have."""
     population = [POPULATION] * bool(rows[POPULATION].notna().any())
     return list(dict.fromkeys([*population, *attributes(rows), *attributes(rows, BREAKDOWN)]))
+
+
+def values_of(rows: pd.DataFrame, attribute: str) -> pd.Series:
+    """Of a group, a breakdown or the population. In a study of several tasks it may be all three."""
+    columns = [name for name in (GROUP + attribute, BREAKDOWN + attribute) if name in rows]
+    columns += [POPULATION] * (attribute == POPULATION)
+    return reduce(pd.Series.fillna, (rows[name] for name in columns))
 
 
 def correctness(answer: pd.Series, label: pd.Series) -> pd.Series:

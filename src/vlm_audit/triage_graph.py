@@ -9,7 +9,8 @@ from vlm_audit.pipelines.confidence.learned import read_new_states
 from vlm_audit.pipelines.confidence.nodes import read_replies
 from vlm_audit.pipelines.data_prep.nodes import prepare_new_cases
 from vlm_audit.pipelines.inference.nodes import ask_models, plan_requests
-from vlm_audit.pipelines.triage.nodes import check_weights, decide_cases, find_reader, open_policy
+from vlm_audit.pipelines.triage.decisions import decide_cases
+from vlm_audit.pipelines.triage.nodes import check_weights, find_reader, open_policy
 
 
 def create_pipeline() -> Pipeline:

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import pandas as pd
 
-from vlm_audit.analysis.slices import Audit, Slice
+from vlm_audit.analysis.audits import Audit
+from vlm_audit.analysis.slices import Slice
 from vlm_audit.schemas import PARAPHRASE, REVERSED, TEXT_ONLY
 
 # (consistent, image-reliant)

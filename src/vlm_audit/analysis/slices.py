@@ -1,21 +1,26 @@
 """A slice of `predictions`, and the rows of `estimates` and `curves` that describe it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from math import isnan, nan
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from vlm_audit.frames import split_by
-from vlm_audit.schemas import ANSWERS, BREAKDOWN, CROSS_FITTED, DUALREAD_PARTS, GROUP, ORIGINAL, POPULATION, REPORTED_BY
-from vlm_audit.stats.calibration import clip_of, is_nearly_constant
+from vlm_audit.schemas import (
+    ANSWERS,
+    CROSS_FITTED,
+    DUALREAD_PARTS,
+    GROUP,
+    REPORTED_BY,
+    values_of,
+)
+from vlm_audit.stats.calibration import is_nearly_constant
 from vlm_audit.stats.estimate import Estimate, blank
 from vlm_audit.stats.rates import proportion
 from vlm_audit.stats.resampling import FEW, Patients
-from vlm_audit.workers import mapped
 
 SMALL_GROUP = 30  # cases
 WITHHELD = f"withheld: fewer than {FEW} patients"
@@ -23,7 +28,6 @@ PATIENT = "cluster_number"
 CONSTANT = "this signal is nearly constant"
 
 Row = dict[str, Any]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,10 +71,7 @@ class Slice:
         return replace(self.where(self.cases[GROUP + attribute].isin(groups)), attribute=attribute)
 
     def values(self, attribute: str) -> pd.Series:
-        """Of a group, a breakdown or the population. In a study of several tasks it may be all three."""
-        columns = [name for name in (GROUP + attribute, BREAKDOWN + attribute) if name in self.cases]
-        columns += [POPULATION] * (attribute == POPULATION)
-        return reduce(pd.Series.fillna, (self.cases[name] for name in columns))
+        return values_of(self.cases, attribute)
 
     def groups(self, attribute: str) -> list["Slice"]:
         if attribute not in self._groups:
@@ -173,22 +174,6 @@ class Slice:
         return {**names, "n": cases, "patients": patients}
 
 
-@dataclass(frozen=True)
-class Audit:
-    """All that was predicted for one model and task."""
-
-    answers: Slice
-    signals: dict[str, Slice]
-    other_views: pd.DataFrame  # the answers in every view but the original
-
-    @cached_property
-    def views(self) -> list[str]:
-        return self.other_views["view"].unique().tolist()
-
-    def primary(self, named: str | None) -> str:
-        return named or primary_signal({name: len(signal.scored) for name, signal in self.signals.items()})
-
-
 def bare_row(metric: str, estimate: Estimate, n: int, patients: int, **names: str) -> Row:
     """An estimate that is of no slice of cases. What `names` leaves out is blank."""
     blanks = dict.fromkeys((*REPORTED_BY, "signal", "attribute", "group", "versus", "versus_kind"), "")
@@ -214,26 +199,3 @@ def primary_signal(scored: Mapping[str, int]) -> str:
 def numbered(cases: pd.DataFrame) -> pd.DataFrame:
     """With the clusters numbered in the order of their names, so that no slice need sort those again."""
     return cases.assign(**{PATIENT: pd.factorize(cases["cluster"], sort=True)[0]})
-
-
-def audits(predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[Audit]:
-    for names, (rows,) in sorted(split_by(REPORTED_BY, predictions), key=lambda part: list(part[0].values())):
-        original = rows["view"] == ORIGINAL
-        slices = {
-            signal: Slice(
-                numbered(cases.sort_values("case_id", ignore_index=True)),
-                seed,
-                draws,
-                names["model"],
-                names["task"],
-                signal,
-                clip=clip_of(cases["confidence"].dropna().to_numpy()),
-            )
-            for signal, cases in rows[original].groupby("signal")
-        }
-        others = rows[["case_id", "view", "answer", "correct", "note"]][~original & (rows["signal"] == ANSWERS)]
-        yield Audit(slices[ANSWERS], {name: slices[name] for name in in_order(slices)}, others)
-
-
-def for_each_audit(function: Callable[[Audit], T], predictions: pd.DataFrame, seed: int, draws: int) -> Iterator[T]:
-    return mapped(function, audits(predictions, seed, draws), predictions.groupby(REPORTED_BY).ngroups)

@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from vlm_audit import schemas
 from vlm_audit.analysis.slices import in_order
 from vlm_audit.errors import AuditError
-from vlm_audit.explore.cases import CASE, values_of
+from vlm_audit.explore.cases import CASE
 from vlm_audit.explore.opening import OpenStudy
 from vlm_audit.pipelines.inference.plan import planner
 from vlm_audit.sources.images import decode
@@ -60,7 +60,7 @@ def _card(
     exchanges = list(_exchanges(study, row.model, listed, planned)) if len(planned) else []
     return {
         "case": row,
-        "groups": {name: values_of(case, name).item() for name in schemas.divisions(case)},
+        "groups": {name: schemas.values_of(case, name).item() for name in schemas.divisions(case)},
         "image": _image(study.settings.tasks[row.task], listed.iloc[0]) if len(listed) else {},
         "signals": list(signals.loc[in_order(signals.index)].itertuples()),
         "views": [

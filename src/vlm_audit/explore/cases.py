@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from vlm_audit import schemas
+from vlm_audit.analysis.audits import Audit, audits
 from vlm_audit.analysis.quadrants import QUADRANTS, with_quadrants
-from vlm_audit.analysis.slices import Audit, Slice, audits
 from vlm_audit.errors import AuditError, suggestion
 from vlm_audit.explore.opening import OpenStudy
 
@@ -69,7 +69,7 @@ def select(
 
 def values_of(cases: pd.DataFrame, attribute: str) -> pd.Series:
     _require_known("attribute", attribute, set(schemas.divisions(cases)))
-    return Slice(cases, 0, 0, "", "").values(attribute)
+    return schemas.values_of(cases, attribute)
 
 
 def _require_known(kind: str, name: str, known: set[str]) -> None:

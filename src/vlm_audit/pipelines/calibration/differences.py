@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from vlm_audit.analysis.audits import Audit
 from vlm_audit.analysis.measures import NO_POSITIVE, NOT_BOTH, ONE_OUTCOME
-from vlm_audit.analysis.slices import CONSTANT, Audit, Row, Slice, numbered
+from vlm_audit.analysis.slices import CONSTANT, Row, Slice, numbered
 from vlm_audit.sources.clusters import clusters
 from vlm_audit.stats import ranks, rates
 from vlm_audit.stats.calibration import is_nearly_constant, sampled_ece

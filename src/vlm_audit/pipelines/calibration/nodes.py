@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from vlm_audit import schemas
 from vlm_audit.analysis import scaling
+from vlm_audit.analysis.audits import Audit, as_tables, audits, for_each_audit
 from vlm_audit.analysis.measures import answer_measures, correlations, reliability, signal_measures
-from vlm_audit.analysis.slices import Audit, Row, Slice, audits, for_each_audit
+from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.pipelines.calibration.differences import COMPARED, paired_differences
 from vlm_audit.stats.calibration import bin_of
 from vlm_audit.stats.estimate import Estimate, blank
@@ -28,7 +28,7 @@ def estimate_calibration(
         replace(audit, other_views=pd.DataFrame()) for audit in audits(predictions[COMPARED], seed, resampling.draws)
     ]
     differences = list(paired_differences(study, settings.bins))
-    return schemas.with_curves([*each, (differences, [])])
+    return as_tables([*each, (differences, [])])
 
 
 def _of_audit(audit: Audit, settings: Calibration) -> tuple[list[Row], list[Row]]:

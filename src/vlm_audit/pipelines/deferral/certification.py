@@ -6,7 +6,8 @@ from math import isnan, nan
 
 import numpy as np
 
-from vlm_audit.analysis.slices import Audit, Row, Slice
+from vlm_audit.analysis.audits import Audit
+from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.errors import listing
 from vlm_audit.pipelines.deferral.coverage import IN_SAMPLE, ONE_CLASS, SOUGHT, accepting, error_risk
 from vlm_audit.schemas import MISSING, attributes

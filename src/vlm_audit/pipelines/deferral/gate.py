@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from math import isnan
 
+from vlm_audit.analysis.audits import Audit
 from vlm_audit.analysis.quadrants import with_quadrants
-from vlm_audit.analysis.slices import Audit, Row
+from vlm_audit.analysis.slices import Row
 from vlm_audit.pipelines.deferral.certification import capped
 from vlm_audit.pipelines.deferral.coverage import SOUGHT
 from vlm_audit.stats.estimate import Estimate, blank

@@ -6,7 +6,8 @@ from functools import partial
 import pandas as pd
 
 from vlm_audit import schemas
-from vlm_audit.analysis.slices import Audit, Row, Slice, for_each_audit
+from vlm_audit.analysis.audits import Audit, as_tables, for_each_audit
+from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.errors import AuditError, suggestion
 from vlm_audit.pipelines.deferral import certification, coverage, explanation
 from vlm_audit.pipelines.deferral.gate import dangerous_passing
@@ -22,7 +23,7 @@ def estimate_deferral(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     _check_subsets(predictions, settings)
     of_audit = partial(_of_audit, settings=settings, primary=primary)
-    return schemas.with_curves(for_each_audit(of_audit, predictions, seed, resampling.draws))
+    return as_tables(for_each_audit(of_audit, predictions, seed, resampling.draws))
 
 
 def _of_audit(audit: Audit, settings: Deferral, primary: str | None) -> tuple[list[Row], list[Row]]:
@@ -73,13 +74,13 @@ def _parts(whole: Slice, settings: Deferral) -> Iterator[Slice]:
 
 def _check_subsets(predictions: pd.DataFrame, settings: Deferral) -> None:
     """A subset applies to the tasks that have its attributes, so a name that none has is a slip."""
-    known, whole = schemas.divisions(predictions), Slice(predictions, 0, 0, "", "")
+    known = schemas.divisions(predictions)
     for name, filters in settings.subsets.items():
         for attribute, wanted in filters.items():
             if attribute not in known:
                 problem = f'"{attribute}" is not the population, a group or a breakdown. {suggestion(attribute, known)}'
                 raise AuditError(f"deferral.subsets.{name}: {problem}")
-            values = whole.values(attribute)
+            values = schemas.values_of(predictions, attribute)
             for value in set(wanted) - set(matches(values, wanted)):
                 problem = f'no case has "{value}" for {attribute}. {suggestion(value, values.dropna().unique())}'
                 raise AuditError(f"deferral.subsets.{name}: {problem}")

@@ -8,8 +8,9 @@ import pandas as pd
 
 from vlm_audit import schemas
 from vlm_audit.analysis import scaling
+from vlm_audit.analysis.audits import Audit, as_tables, for_each_audit
 from vlm_audit.analysis.measures import answer_measures, correlations, reliability, signal_measures
-from vlm_audit.analysis.slices import Audit, Row, Slice, for_each_audit
+from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.pipelines.equity.comparisons import compare_groups
 from vlm_audit.pipelines.equity.spread import rankings, spread
 from vlm_audit.stats.estimate import blank
@@ -20,7 +21,7 @@ def estimate_equity(
     predictions: pd.DataFrame, seed: int, resampling: Resampling, settings: Calibration, primary: str | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     of_audit = partial(_of_audit, settings=settings, primary=primary)
-    return schemas.with_curves(for_each_audit(of_audit, predictions, seed, resampling.draws))
+    return as_tables(for_each_audit(of_audit, predictions, seed, resampling.draws))
 
 
 def _of_audit(audit: Audit, settings: Calibration, primary: str | None) -> tuple[list[Row], list[Row]]:

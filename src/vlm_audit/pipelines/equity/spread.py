@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from vlm_audit.analysis.slices import CONSTANT, Audit, Row, Slice
+from vlm_audit.analysis.audits import Audit
+from vlm_audit.analysis.slices import CONSTANT, Row, Slice
 from vlm_audit.pipelines.equity.comparisons import TOO_FEW_GROUPS, comparable
 from vlm_audit.schemas import GROUP
 from vlm_audit.stats.estimate import Estimate, blank

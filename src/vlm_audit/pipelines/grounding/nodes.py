@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from vlm_audit import schemas
+from vlm_audit.analysis.audits import Audit, for_each_audit
 from vlm_audit.analysis.quadrants import with_quadrants
-from vlm_audit.analysis.slices import Audit, Row, Slice, bare_row, for_each_audit
+from vlm_audit.analysis.slices import Row, Slice, bare_row
 from vlm_audit.pipelines.grounding import swaps
 from vlm_audit.pipelines.grounding.shares import shares, within_quadrants
 from vlm_audit.schemas import REPORTED_BY

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vlm_audit.analysis.audits import Audit
 from vlm_audit.analysis.quadrants import QUADRANTS
-from vlm_audit.analysis.slices import Audit, Row, Slice
+from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.schemas import NOT_GREEDY, PARAPHRASE, REVERSED, TEXT_ONLY
 from vlm_audit.stats import rates
 from vlm_audit.stats.estimate import Estimate, blank

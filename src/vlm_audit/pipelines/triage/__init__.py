@@ -1,1 +1,1 @@
-"""Applying a policy to new, unlabelled cases. The registry composes it with the pipelines that ask a model."""
+"""Applying a policy to new, unlabelled cases. `triage_graph` wires these nodes to those that ask a model."""

@@ -1,11 +1,8 @@
-"""Choosing what to ask for a policy, and deciding each case."""
+"""Opening a policy, and choosing what to ask for it."""
 
-import logging
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from vlm_audit import schemas
@@ -14,13 +11,11 @@ from vlm_audit.errors import AuditError, listing, suggestion
 from vlm_audit.pipelines.triage.refusals import refuse_changes, refuse_other_terms
 from vlm_audit.policy import Policy, read_policy
 from vlm_audit.policy_setup import import_of, imported_setup, settings_of
-from vlm_audit.schemas import ANSWERS, CONSISTENCY, DEFER, ORIGINAL
+from vlm_audit.schemas import CONSISTENCY, ORIGINAL
 from vlm_audit.sources.folder import FolderSource
 from vlm_audit.sources.imports.read import read_new_scores
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.study import Deferral, DualRead, Model, Protocol, Task, Triage
-
-logger = logging.getLogger(__name__)
 
 
 def open_policy(
@@ -117,44 +112,3 @@ def check_weights(policy: Policy, manifest: pd.DataFrame) -> pd.DataFrame:
     for weights in manifest[["weights", "precision"]].drop_duplicates().to_dict("records"):
         refuse_changes(policy, weights)
     return manifest
-
-
-def decide_cases(
-    policy: Policy, predictions: pd.DataFrame, provenance: pd.DataFrame, cases: pd.DataFrame, set_aside: pd.DataFrame
-) -> pd.DataFrame:
-    for snapshot in provenance["served_by"]:  # a server names it only in its replies
-        refuse_changes(policy, {"served_by": snapshot})
-    if policy.threshold is None:
-        listed = cases if len(cases) else predictions[predictions["signal"] == ANSWERS]
-        rows = listed[["case_id", "patient_id"]].assign(decision=DEFER, reason=f"no policy: {policy.reason}")
-    else:
-        scored = predictions[predictions["signal"] == policy.signal]
-        if policy.questions:
-            new = ~scored["prompt_id"].isin(policy.questions)
-            note = scored["note"].mask(new, "its question was not audited")
-            scored = scored.assign(confidence=scored["confidence"].mask(new), note=note)
-        rows = _at_the_threshold(scored, policy.threshold, policy.max_cases)
-    decisions = pd.concat([rows, set_aside.assign(decision=DEFER)])
-    decisions = decisions.assign(policy=policy.id, decided=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}").sort_values(
-        "case_id"
-    )
-    logger.info("%d of %d cases are answered", (decisions["decision"] != DEFER).sum(), len(decisions))
-    return schemas.table(schemas.DECISIONS, decisions)
-
-
-def _at_the_threshold(rows: pd.DataFrame, threshold: float, max_cases: int) -> pd.DataFrame:
-    too_many = rows["patient_id"].map(rows["patient_id"].value_counts()) > max_cases
-    accepted = rows["answer"].notna() & (rows["confidence"] >= threshold) & ~too_many
-    reason = np.select(
-        [accepted, too_many, rows["answer"].isna(), rows["confidence"].isna()],
-        [
-            f"confidence reaches the threshold of {threshold:.12g}",
-            f"the patient has more cases than the {max_cases} that the policy is certified for",
-            "no answer: " + rows["status"],
-            "no confidence to use: " + rows["note"].fillna("none was given"),
-        ],
-        f"confidence is below the threshold of {threshold:.12g}",
-    )
-    return rows[["case_id", "patient_id", "confidence"]].assign(
-        decision=rows["answer"].where(accepted, DEFER), reason=reason
-    )
