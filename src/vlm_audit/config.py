@@ -9,7 +9,7 @@ from kedro.utils import find_kedro_project
 from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
-from vlm_audit.errors import AuditError, refuse_brackets, suggestion
+from vlm_audit.errors import AuditError, one_line, refuse_brackets, suggestion
 from vlm_audit.presets import resolve
 from vlm_audit.shipped import SHARED_LAYERS
 from vlm_audit.study import Parameters
@@ -29,7 +29,7 @@ class StudyLoader(OmegaConfigLoader):
         self.study = DEFAULT_STUDY if not env or env in SHARED_LAYERS else env
         refuse_brackets(self.conf)
         if not (self.conf / self.study).is_dir():
-            studies = {path.name for path in self.conf.glob("*/")} - {*SHARED_LAYERS, "logging.yml"}
+            studies = {path.name for path in self.conf.glob("*/")} - set(SHARED_LAYERS)
             raise AuditError(f"There is no study conf/{self.study}. {suggestion(self.study, studies)}")
         super().__init__(conf_source, env, **options)
 
@@ -57,7 +57,7 @@ class StudyLoader(OmegaConfigLoader):
                 )
                 merged = _overlaid(merged, values)
             except (YAMLError, OmegaConfBaseException, ValueError, TypeError, AttributeError) as error:
-                raise AuditError(f"conf/{layer}: {' '.join(str(error).split())}") from error
+                raise AuditError(f"conf/{layer}: {one_line(error)}") from error
         return merged
 
 

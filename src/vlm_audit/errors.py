@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from vlm_audit.extras import install_command
 
@@ -38,6 +38,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if close := get_close_matches(word, names, n=1):
         return f'Did you mean "{close[0]}"?'
     return f"Known: {listing(names, most=24) or 'none'}."
+
+
+def one_line(error: BaseException) -> str:
+    return " ".join(str(error).split())
+
+
+def unknown_format(path: PurePath) -> AuditError:
+    return AuditError(f"{path} is not in a format that this version reads. Upgrade vlm-audit.")
 
 
 def refuse_brackets(folder: Path) -> None:

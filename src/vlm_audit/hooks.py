@@ -77,8 +77,7 @@ class LineageHooks:
 
     def _require_current(self, names: set[str]) -> None:
         if problems := self.lineage.problems(names):
-            first = next(name for node in pipelines["__default__"].nodes for name in node.outputs if name in problems)
-            raise AuditError(f"The table `{first}` {problems[first]}. Run: {self._remedy(problems, self.pipeline)}")
+            raise AuditError(f"{self.lineage.earliest(problems)} Run: {self._remedy(problems, self.pipeline)}")
 
     def _remedy(self, problems: dict[str, str], goal: Pipeline) -> str:
         """The command that remakes what is stale on the way to the goal, and then runs the goal."""

@@ -21,7 +21,7 @@ from vlm_audit.files import digest, file_digest
 from vlm_audit.sources.base import Source
 from vlm_audit.sources.finder import files_below
 from vlm_audit.sources.imports.settings import Import
-from vlm_audit.study import DualRead
+from vlm_audit.study import DualRead, Task
 
 TRIMMED = "trimmed"  # in the stamp of a table that `vlm-audit delete` has taken rows from
 
@@ -41,7 +41,7 @@ class Lineage:
         return isinstance(self.catalog.get(name), TableDataset)
 
     def inputs_of(self, node: Node) -> dict[str, str]:
-        """The present hash of each setting, user's table and upstream table that a node reads."""
+        """The present hash of each setting, user's file and upstream table that a node reads."""
         hashes = {}
         for name in node.inputs:
             if name.startswith("params:"):
@@ -69,6 +69,11 @@ class Lineage:
                 found[name] = problem
         return found
 
+    def earliest(self, problems: dict[str, str]) -> str:
+        """A sentence on the problem that is furthest upstream."""
+        name = next(name for name in self.makers if name in problems)
+        return f"The table `{name}` {problems[name]}."
+
     def _problem(self, name: str) -> str | None:
         stamp = self.catalog.get(name).stamp()
         if stamp is None:
@@ -78,10 +83,15 @@ class Lineage:
         then = stamp.get("inputs", {})
         for source, now in self.inputs_of(self.makers[name]).items():
             if then.get(source) != now:
-                kind, _, what = source.partition(":")
-                subject = {"params": f"the setting `{what}`", "file": what.partition(":")[2]}
-                return f"is stale: {subject.get(kind, f'the table `{source}`')} has changed"
+                return f"is stale: {_described(source)} has changed"
         return None
+
+
+def _described(source: str) -> str:
+    """Of a key of `inputs_of`."""
+    if source.startswith("params:"):
+        return f"the setting `{source.removeprefix('params:')}`"
+    return source.split(":", 2)[2] if source.startswith("file:") else f"the table `{source}`"
 
 
 def _user_digest(path: Path) -> str:
@@ -98,5 +108,5 @@ def _user_files(value: Any) -> Iterator[Path]:
     elif isinstance(value, Mapping | list):
         for item in value.values() if isinstance(value, Mapping) else value:
             yield from _user_files(item)
-    elif hasattr(value, "source"):
+    elif isinstance(value, Task):
         yield from _user_files(value.source)

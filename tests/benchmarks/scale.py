@@ -51,7 +51,7 @@ def intervals(_):
         return np.vstack([frame.overall, frame.by_group])
 
     def ours():
-        resampling.forget()
+        resampling._remembered.cache_clear()  # so that each timing draws its own weights
         found = []
         for keep in [np.ones(CASES, bool), *(group == name for name in range(3))]:
             c, z, patients = confidence[keep], correct[keep], resampling.Patients.of(np.flatnonzero(keep), 0, DRAWS)

@@ -24,6 +24,7 @@ GAPS = {
 CASE_MIX = "explained by case mix: the gap goes when cases with the same label are compared"
 PERHAPS_CASE_MIX = "this sample cannot separate the gap from a difference in prevalence"
 ONE_OUTCOME = "the answers are all right or all wrong"
+NO_YES, NO_NO = "no answer was positive", "no answer was negative"
 NOT_BOTH = "no case has a value on both sides"
 
 
@@ -71,8 +72,8 @@ def _diagnostic_rates(cases: Slice) -> Iterator[Row]:
     for metric, given, positive, if_empty in (
         ("sensitivity", "label", True, "no positive case was answered"),
         ("specificity", "label", False, "no negative case was answered"),
-        ("ppv", "answer", True, "no answer was positive"),
-        ("npv", "answer", False, "no answer was negative"),
+        ("ppv", "answer", True, NO_YES),
+        ("npv", "answer", False, NO_NO),
     ):
         side = cases.answered_with(given, positive)
         yield side.rate(metric, side.on_the_right_side, if_empty)

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vlm_audit.errors import AuditError
+from vlm_audit.errors import AuditError, unknown_format
 from vlm_audit.files import digest, replacing
+from vlm_audit.layout import PROJECT_ID
 
 FORMAT = 1
-PROJECT_ID = "data/project_id"
 _OWNER = b"vlm_audit.claim"
 
 
@@ -80,6 +80,6 @@ def _read(path: Path) -> Claim:
     except pa.ArrowInvalid as error:
         raise AuditError(f"{path} is damaged. Remove it, and run inference again in each project.") from error
     if owner.get("format") != FORMAT:
-        raise AuditError(f"{path} is not in a format that this version reads. Upgrade vlm-audit.")
+        raise unknown_format(path)
     project = Path(os.path.normpath(path.parent.resolve() / owner["project"]))
     return Claim(path, owner["study"], project, owner["project_id"])

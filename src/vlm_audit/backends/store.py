@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from vlm_audit.backends.types import SOFTWARE, Completion, Reply, Token
-from vlm_audit.errors import AuditError
+from vlm_audit.errors import AuditError, unknown_format
 from vlm_audit.files import digest, replacing
 
 FORMAT = b"1"
@@ -146,7 +146,7 @@ def _read(path: Path, columns: list[str]) -> pa.Table:
     try:
         with pq.ParquetFile(path) as part:
             if (part.metadata.metadata or {}).get(b"vlm_audit.format") != FORMAT:
-                raise AuditError(f"{path} is not in a format that this version reads. Upgrade vlm-audit.")
+                raise unknown_format(path)
             return part.read(columns, use_threads=False)
     except (pa.ArrowInvalid, OSError) as error:
         raise AuditError(

@@ -8,7 +8,7 @@ from typing import NewType
 
 import pandas as pd
 
-from vlm_audit.datasets.publishing import replace_files
+from vlm_audit.datasets.publishing import replace_prefixed
 from vlm_audit.datasets.tables import TableDataset
 from vlm_audit.schemas import REPORTED_BY
 
@@ -20,10 +20,8 @@ _STYLE = "<style>.scrollable-container .html-renderer { width: 310px }</style>"
 
 class FiguresDataset(TableDataset):
     def publish(self, data: pd.DataFrame, path: Path) -> None:
-        """As `<path>-<name>.png` and `.pdf`, in place of those of the version before."""
         for kind in ("png", "pdf"):
-            files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind], strict=True))
-            replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
+            replace_prefixed(path, kind, data["name"], data[kind])
 
     def preview(self, megabytes: float = 3) -> HTMLPreview:
         """A section for each model and task, with its first figure and as many more as fit in all.

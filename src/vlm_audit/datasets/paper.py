@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from vlm_audit.datasets.publishing import replace_files
+from vlm_audit.datasets.publishing import replace_prefixed
 from vlm_audit.datasets.tables import TableDataset
 
 ENCODINGS = {"csv": "utf-8-sig", "tex": "utf-8"}  # Excel needs the mark to read a CSV as UTF-8
@@ -12,7 +12,5 @@ ENCODINGS = {"csv": "utf-8-sig", "tex": "utf-8"}  # Excel needs the mark to read
 
 class PaperTablesDataset(TableDataset):
     def publish(self, data: pd.DataFrame, path: Path) -> None:
-        """As `<path>-<name>.csv` and `.tex`, in place of those of the version before."""
         for kind, encoding in ENCODINGS.items():
-            files = dict(zip(path.name + "-" + data["name"] + f".{kind}", data[kind].str.encode(encoding), strict=True))
-            replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
+            replace_prefixed(path, kind, data["name"], data[kind].str.encode(encoding))

@@ -31,6 +31,12 @@ def replace_files(folder: Path, files: Mapping[str, bytes], earlier: Iterable[Pa
             old.unlink()
 
 
+def replace_prefixed(path: Path, kind: str, names: pd.Series, contents: pd.Series) -> None:
+    """As `<path>-<name>.<kind>`, in place of those of the version before."""
+    files = dict(zip(path.name + "-" + names + f".{kind}", contents, strict=True))
+    replace_files(path.parent, files, list(path.parent.glob(f"{path.name}-*.{kind}")))
+
+
 def shown_path(path: PurePath) -> str:
     """kedro-viz publishes each dataset's path, so leave out where the project or an outside store lies."""
     return path.relative_to(Path.cwd()).as_posix() if path.is_relative_to(Path.cwd()) else path.name

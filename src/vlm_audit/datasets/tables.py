@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from vlm_audit.datasets.publishing import without_formulas
 from vlm_audit.datasets.versioned import VersionedFile
-from vlm_audit.errors import AuditError
+from vlm_audit.errors import AuditError, unknown_format
 from vlm_audit.files import replacing
 from vlm_audit.frames import concatenated, large_runs
 from vlm_audit.schemas import REPORTED_BY
@@ -53,7 +53,7 @@ class TableDataset(VersionedFile[pd.DataFrame]):
         except pa.ArrowInvalid as error:
             raise AuditError(f"{path} is damaged. Run the pipeline that makes it again.") from error
         if stamp.get("format") != FORMAT:
-            raise AuditError(f"{path} is not in a format that this version reads. Upgrade vlm-audit.")
+            raise unknown_format(path)
         return stamp
 
     def publish(self, data: pd.DataFrame, path: Path) -> None:

@@ -28,10 +28,9 @@ class OpenStudy:
 
     def problem(self, *names: str) -> str | None:
         """Why these tables do not follow from the study as it stands, and the remedy."""
-        whole = self.pipelines["__default__"]
-        problems = Lineage(whole, self.catalog, self.root).problems(set(names))
-        if first := next((name for node in whole.nodes for name in node.outputs if name in problems), None):
-            return f"The table `{first}` {problems[first]}. Run: kedro run --env {self.settings.study.name}"
+        lineage = Lineage(self.pipelines["__default__"], self.catalog, self.root)
+        if problems := lineage.problems(set(names)):
+            return f"{lineage.earliest(problems)} Run: kedro run --env {self.settings.study.name}"
         return None
 
     def require_current(self, *names: str) -> None:

@@ -64,5 +64,5 @@ class Source(Settings):
         return {}
 
     def files(self) -> list[Path]:
-        """The tables that make the cases stale when they change."""
+        """The tables, and any export's folder, that make the cases stale when they change."""
         return []

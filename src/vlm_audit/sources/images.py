@@ -15,7 +15,7 @@ from pydicom.filereader import read_file_meta_info
 from pydicom.misc import is_dicom
 from pydicom.pixels import apply_color_lut, apply_modality_lut, apply_voi_lut
 
-from vlm_audit.errors import AuditError, require_extra
+from vlm_audit.errors import AuditError, one_line, require_extra
 from vlm_audit.sources import limits
 
 DECODERS = ("pylibjpeg", "libjpeg", "openjpeg")  # the modules of the `dicom` extra
@@ -54,7 +54,7 @@ def decode(path: Path, max_side: int = 1024) -> Decoded:
 
 
 def described(path: Path, error: Exception) -> str:
-    return f"{path}: {getattr(error, 'strerror', None) or ' '.join(str(error).split())}"
+    return f"{path}: {getattr(error, 'strerror', None) or one_line(error)}"
 
 
 def read_dicom(path: Path, **settings: Any) -> pydicom.Dataset:

@@ -15,9 +15,7 @@ FEW = 5  # resamples of fewer patients than this say nothing about spread
 BLOCK = 2_000_000  # cells of a matrix of draws that are held at once
 LEAST = 16  # draws in a block, however wide
 CACHED = 200_000  # and of a block of weights, which many passes then find in the processor's cache
-REMEMBERED = (
-    20_000_000  # weights up to this many, of a byte each, are kept, since every statistic of a slice uses the same
-)
+REMEMBERED = 20_000_000  # weights, of a byte each, that are kept, since every statistic of a slice uses the same
 
 Statistic = Callable[[np.ndarray], np.ndarray]
 
@@ -124,11 +122,6 @@ def _weights(count: int, seed: int, sizes: tuple[int, ...]) -> Iterator[np.ndarr
 @lru_cache(maxsize=12)
 def _remembered(source: Callable[..., Iterator[np.ndarray]], *arguments: Hashable) -> list[np.ndarray]:
     return list(source(*arguments))
-
-
-def forget() -> None:
-    """Drop the weights that are kept. No result changes."""
-    _remembered.cache_clear()
 
 
 class Sampled(NamedTuple):

@@ -6,7 +6,7 @@ from peft import PeftConfig, PeftModel, PeftType
 from safetensors import SafetensorError
 
 from vlm_audit.backends.local.weights import Pinned
-from vlm_audit.errors import AuditError
+from vlm_audit.errors import AuditError, one_line
 
 
 def adapted(model: Any, adapter: Pinned) -> Any:
@@ -21,6 +21,5 @@ def adapted(model: Any, adapter: Pinned) -> Any:
             model, adapter.name, revision=adapter.revision, strict_adapter_check="error"
         )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        reason = " ".join(str(error).split())
-        raise AuditError(f"The adapter {adapter.name} cannot be added to this model: {reason:.300}") from error
+        raise AuditError(f"The adapter {adapter.name} cannot be added to this model: {one_line(error):.300}") from error
     return wrapped.get_base_model()

@@ -7,7 +7,7 @@ from math import isnan
 import numpy as np
 import pandas as pd
 
-from vlm_audit.analysis.measures import NO_POSITIVE
+from vlm_audit.analysis.measures import NO_NO, NO_POSITIVE, NO_YES
 from vlm_audit.analysis.slices import Row, Slice
 from vlm_audit.schemas import POPULATION
 from vlm_audit.sources.grouping import cut
@@ -16,7 +16,6 @@ from vlm_audit.stats.estimate import Estimate, blank
 
 OUTCOMES = {"tp": (True, True), "fp": (True, False), "tn": (False, False), "fn": (False, True)}  # answer, label
 SWEEP = np.arange(1, 50) / 50
-NO_YES, NO_NO = "no answer was positive", "no answer was negative"
 
 
 def of_signal(signal: Slice) -> Iterator[Row]:

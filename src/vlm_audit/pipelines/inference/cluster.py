@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from vlm_audit.errors import AuditError, require_extra
+from vlm_audit.errors import AuditError, one_line, require_extra
 from vlm_audit.pipelines.inference.jobs import Job
 from vlm_audit.pipelines.inference.progress import progress
 from vlm_audit.pipelines.inference.shards import Shard, split
@@ -106,9 +106,7 @@ def _on_slurm(shards: list[Shard], cluster: Cluster) -> list[Any]:
             os.environ.update(kept)
             return [executor.submit(shard, cluster.cpus) for shard in shards]
     except submitit.core.utils.FailedJobError as error:
-        raise AuditError(
-            f"SLURM refused the shards. Check the settings under `cluster`. {' '.join(str(error).split())}"
-        ) from error
+        raise AuditError(f"SLURM refused the shards. Check the settings under `cluster`. {one_line(error)}") from error
 
 
 def _has_left_the_queue(job_id: str) -> bool:

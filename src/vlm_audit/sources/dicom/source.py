@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import pandas as pd
-from pydantic import Field, field_validator
+from pydantic import field_validator
 from pydicom.datadict import dictionary_VR
 
 from vlm_audit.errors import AuditError, listing
@@ -17,6 +17,7 @@ from vlm_audit.sources.dicom.headers import ROLES, keyword_of, scan, tagged
 from vlm_audit.sources.dicom.sheet import KEY, STUDY, Sheet, as_table, identified, other_patient, tag_column
 from vlm_audit.sources.grouping import Grouping
 from vlm_audit.sources.listed import LISTS, ListedSource, first_reasons
+from vlm_audit.sources.tables.joins import By, sides_of
 from vlm_audit.sources.tables.keys import as_keys
 from vlm_audit.sources.tables.read import read_table
 from vlm_audit.sources.tables.table import Table, heading
@@ -36,7 +37,7 @@ class DicomSource(ListedSource):
     path: ProjectPath | None = None  # new cases need no sheet
     sheet: Label | None = None
     encoding: str | None = None
-    by: Label | Annotated[dict[Label, Label], Field(min_length=1, max_length=1)] | None = None  # tag: column
+    by: By | None = None  # tag: column
     per_row: Literal["first", "all"] | None = None
 
     usual_columns: ClassVar[dict[str, tuple[str, ...]]] = {role: (tag_column(role),) for role in (*ROLES, "case_id")}
@@ -133,7 +134,7 @@ class DicomSource(ListedSource):
         """The tag to join on, and the names that its column may have."""
         if self.by is None:
             return ACCESSION, _ACCESSION_COLUMNS
-        ((tag, column),) = self.by.items() if isinstance(self.by, dict) else [(self.by, self.by)]
+        tag, column = sides_of(self.by)
         return keyword_of(tag) or ACCESSION, (column,)
 
     def _check_tags(self, table: Table, grouping: Grouping) -> None:

@@ -14,10 +14,18 @@ from vlm_audit.sources.tables.read import read_table
 from vlm_audit.sources.tables.table import Table, heading
 from vlm_audit.sources.values import canonical
 
+By = (
+    Label | Annotated[dict[Label, Label], Field(min_length=1, max_length=1)]
+)  # one name for both, or ours: theirs
+
+
+def sides_of(by: By) -> tuple[str, str]:
+    return next(iter(by.items())) if isinstance(by, dict) else (by, by)
+
 
 class Join(Settings):
     path: ProjectPath
-    by: Label | Annotated[dict[Label, Label], Field(min_length=1, max_length=1)]  # our column or role: theirs
+    by: By  # ours is a column or a role
     conflicts: Literal["error", "blank"] = "error"
     sheet: Label | None = None
     encoding: str | None = None
@@ -77,7 +85,7 @@ def joined(
     """`values` gives the main table's column for a name or a role."""
     others = table.others if isinstance(table, Joined) else ()
     for join in joins:
-        ((ours, theirs),) = join.by.items() if isinstance(join.by, dict) else [(join.by, join.by)]
+        ours, theirs = sides_of(join.by)
         other = read_table(join.path, [theirs, *expected], join.sheet, join.encoding)
         own = values(Joined(table.name, table.header, table.cells, others), ours)
         keys = restored(other, other.text(theirs), own)

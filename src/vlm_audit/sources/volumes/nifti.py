@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 from PIL import Image, ImageOps
 
-from vlm_audit.errors import AuditError
+from vlm_audit.errors import AuditError, one_line
 from vlm_audit.sources import limits
 
 PLANES = {"axial": 2, "coronal": 1, "sagittal": 0}
@@ -43,7 +43,7 @@ class Volume:
         try:
             voxels = np.asarray(self._image.dataobj, np.float32).reshape(self._image.shape[:3])
         except Exception as error:
-            raise AuditError(f"{self.path}: {' '.join(str(error).split())}") from error
+            raise AuditError(f"{self.path}: {one_line(error)}") from error
         return apply_orientation(voxels, self._turn)
 
     def check_grid(self, mask: "Volume") -> None:
