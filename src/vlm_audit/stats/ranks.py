@@ -38,10 +38,9 @@ def sampled_auroc(
         return bare, None
     sampled = patients.sampled(area)
     estimate = sampled.estimate().within(0, 1)
-    if (
-        min(side.effective for side in sides) < MANY or estimate.low == estimate.high or is_nearly_constant(score)
-    ):  # resamples are too alike
-        estimate = estimate.spanning(*newcombe(estimate.value, *(side.effective for side in sides)))
+    sizes = [side.effective for side in sides]
+    if min(sizes) < MANY or estimate.low == estimate.high or is_nearly_constant(score):  # resamples are too alike
+        estimate = estimate.spanning(*newcombe(estimate.value, *sizes))
     return estimate, sampled
 
 

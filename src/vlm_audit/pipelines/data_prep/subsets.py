@@ -29,18 +29,18 @@ def draw_subset(cases: pd.DataFrame, task: Task, seed: int) -> pd.DataFrame:
             raise AuditError(f"`subset` asks for {size} {what}, but there are {count}. Lower it, or set it to null.")
     shuffled = cases.iloc[np.argsort([digest(seed, case_id) for case_id in cases["case_id"]])]
     if not subset.all_partners:
-        # Open answers are too many to have a stratum each.
-        label = (
-            shuffled["label"] if task.options else shuffled["label"].where(shuffled["label"].isin(["yes", "no"]), "")
-        )
-        strata = shuffled.groupby([label, *sorted(name for name in cases if name.startswith(GROUP))]).ngroup()
-        sides, sizes = (
-            strata,
-            {k: n for what, size in sizes.items() for k, n in _quotas(strata[sides == what], size, what)},
-        )
+        strata = _strata(shuffled, task)
+        sizes = {k: n for what, size in sizes.items() for k, n in _quotas(strata[sides == what], size, what)}
+        sides = strata
     if task.question:
         return shuffled[sides.groupby(sides).cumcount() < sides.map(sizes)]
     return cases.loc[_with_partners(shuffled, sides, sizes, subset.all_partners)]
+
+
+def _strata(cases: pd.DataFrame, task: Task) -> pd.Series:
+    """By label and groups. Open answers are too many to have a stratum each."""
+    label = cases["label"] if task.options else cases["label"].where(cases["label"].isin(["yes", "no"]), "")
+    return cases.groupby([label, *sorted(name for name in cases if name.startswith(GROUP))]).ngroup()
 
 
 def _quotas(strata: pd.Series, size: int, what: Hashable) -> Iterable[tuple[Hashable, int]]:

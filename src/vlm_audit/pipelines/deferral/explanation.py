@@ -78,13 +78,18 @@ def of_answers(answers: Slice, budgets: list[float]) -> Iterator[Row]:
         return
     (crossing,) = point.estimates(prevalence.crossing, "PPV and NPV do not cross")
     yield answered.row("crossing_prevalence", crossing if 0 < crossing.value < 1 else blank("PPV and NPV do not cross"))
-    for declared in [np.nan] + [answers.deployment_prevalence] * (not isnan(answers.deployment_prevalence)):
-        share = np.array([answered.is_positive("label").mean() if isnan(declared) else declared])
-        formulas = {("ppv", np.nan, NO_YES): prevalence.ppv(share), ("npv", np.nan, NO_NO): prevalence.npv(share)}
-        formulas = {} if isnan(declared) else formulas  # the sample's own are among calibration's results
-        formulas |= {("required_specificity", b, ""): prevalence.required_specificity(share, b) for b in budgets}
-        for (metric, budget, if_undefined), formula in formulas.items():
-            yield answered.row(metric, point.estimates(formula, if_undefined)[0], budget, declared)
+    own, declared = np.array([answered.is_positive("label").mean()]), answers.deployment_prevalence
+    for budget in budgets:  # the sample's own PPV and NPV are among calibration's results
+        (required,) = point.estimates(prevalence.required_specificity(own, budget))
+        yield answered.row("required_specificity", required, budget)
+    if isnan(declared):
+        return
+    share = np.array([declared])
+    for metric, formula, if_undefined in (("ppv", prevalence.ppv, NO_YES), ("npv", prevalence.npv, NO_NO)):
+        yield answered.row(metric, point.estimates(formula(share), if_undefined)[0], prevalence=declared)
+    for budget in budgets:
+        (required,) = point.estimates(prevalence.required_specificity(share, budget))
+        yield answered.row("required_specificity", required, budget, declared)
 
 
 def prevalence_sweep(answers: Slice, budgets: list[float]) -> Iterator[Row]:

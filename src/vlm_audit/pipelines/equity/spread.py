@@ -39,7 +39,8 @@ def rankings(audit: Audit, attribute: str, bins: int) -> Iterator[Row]:
     common = audit.answers.where(audit.answers.cases.index.isin(_scored_by_all(ranked)))
     names = comparable(common, attribute)
     common = common.among(attribute, names)
-    if reason := "fewer than two signals can be ranked" if len(ranked) < 2 else TOO_FEW_GROUPS * (len(names) < 2):
+    if len(ranked) < 2 or len(names) < 2:
+        reason = "fewer than two signals can be ranked" if len(ranked) < 2 else TOO_FEW_GROUPS
         unranked = dict.fromkeys(audit.signals, reason) | unranked
         yield common.row("best_is_most_equitable", blank(reason))
     else:

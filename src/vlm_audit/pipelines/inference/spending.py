@@ -21,19 +21,19 @@ SHORTEST = 2  # tokens in a reply
 MEASURED = 10  # stored replies of a kind, from which their mean stands for the rest
 
 
-class Estimate(NamedTuple):
+class Bounds(NamedTuple):
     """Each is input and output tokens."""
 
     least: np.ndarray
     most: np.ndarray
 
 
-def guessed(request: Request, model: RemoteModel) -> Estimate:
+def guessed(request: Request, model: RemoteModel) -> Bounds:
     """From the shortest replies in one call, where the backend can, to the longest with a call for each."""
     turns = request.turns(defaultdict(str))
     given = sum(len(text) for _, text in turns) / CHARACTERS + model.image_tokens * bool(request.image)
     fewest = request.samples if isinstance(model, PythonModel) else 1
-    return Estimate(
+    return Bounds(
         np.array([fewest * given, request.samples * SHORTEST]), request.samples * np.array([given, request.max_tokens])
     )
 
@@ -44,7 +44,7 @@ def used(job: Job) -> dict[str, np.ndarray]:
     return {row["key"]: np.array([row[name] for name in names], float) for row in job.store.rows(job.requests, *names)}
 
 
-def estimated(job: Job, model: RemoteModel) -> Estimate:
+def estimated(job: Job, model: RemoteModel) -> Bounds:
     """Of the requests that the store lacks. Stored replies of the same kind are a better guide than a guess."""
 
     def kind(request: Request) -> tuple[bool, bool, float]:
@@ -57,7 +57,7 @@ def estimated(job: Job, model: RemoteModel) -> Estimate:
     total = np.zeros((2, 2))
     for request in (request for key, request in job.requests.items() if key not in stored):
         total += means[kind(request)] if kind(request) in means else guessed(request, model)
-    return Estimate(*total)
+    return Bounds(*total)
 
 
 def check_prices(model: RemoteModel, limit: float | None) -> None:

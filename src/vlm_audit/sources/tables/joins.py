@@ -14,9 +14,7 @@ from vlm_audit.sources.tables.read import read_table
 from vlm_audit.sources.tables.table import Table, heading
 from vlm_audit.sources.values import canonical
 
-By = (
-    Label | Annotated[dict[Label, Label], Field(min_length=1, max_length=1)]
-)  # one name for both, or ours: theirs
+By = Label | Annotated[dict[Label, Label], Field(min_length=1, max_length=1)]  # one name for both, or ours: theirs
 
 
 def sides_of(by: By) -> tuple[str, str]:
