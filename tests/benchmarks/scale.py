@@ -79,7 +79,7 @@ def analysis(folder):
 
 def store(folder):
     project = made_up.study(folder, 12_500, MODELS)
-    print(f"{made_up.answer(project):,} responses in {len(list(folder.glob('data/responses/*'))):,} parts")
+    print(f"{made_up.answer(project):,} responses in {len(list(folder.glob('data/responses/*.parquet'))):,} parts")
     print(
         "resuming the study that made them: {:.0f} s, {:.2f} GB".format(
             *made_up.measured(project, "--pipeline", "inference")
