@@ -42,7 +42,8 @@ class Plan:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun if count == 1 else noun.replace('reply', 'replie') + 's'}"
+    plural = "replies" if noun == "reply" else f"{noun}s"
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def _remove(path: Path, place: Path) -> None:

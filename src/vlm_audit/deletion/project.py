@@ -10,7 +10,7 @@ from yaml import YAMLError
 
 from vlm_audit.backends.claims import Claim, claims
 from vlm_audit.datasets.tables import TableDataset
-from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.errors import AuditError, one_line, suggestion
 from vlm_audit.layout import LEDGER, STORE, STUDIES
 from vlm_audit.settings import CONFIG_LOADER_ARGS, CONFIG_LOADER_CLASS
 from vlm_audit.sources.volumes.source import VolumesSource
@@ -65,7 +65,7 @@ class Project:
         try:
             return OmegaConfigLoader(str(conf), layer, base_env="base")["globals"]
         except (YAMLError, OmegaConfBaseException, ValueError) as error:
-            raise AuditError(f"conf/{layer}: {' '.join(str(error).split())}") from error
+            raise AuditError(f"conf/{layer}: {one_line(error)}") from error
 
 
 def stamp_of(path: Path) -> dict[str, Any]:

@@ -16,7 +16,6 @@ HEADINGS = {
     "prevalence": ("Prevalence", "%"),
     "answer_rate": ("Answered", "%"),
     "accuracy": ("Accuracy", "%"),
-    "balanced_accuracy": ("Balanced accuracy", "%"),
     "detection_rate": ("Positives found", "%"),
     "sensitivity": ("Sensitivity", "%"),
     "specificity": ("Specificity", "%"),

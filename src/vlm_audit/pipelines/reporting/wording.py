@@ -17,11 +17,11 @@ SIGNALS = {
 }
 
 
-def hundredths(value: float, limit: float = nan, sign: str = "") -> str:
+def hundredths(value: float, limit: float = nan) -> str:
     """100 times the value, with the decimals that it takes not to be rounded to, or past, none, all or the limit."""
     edges = np.array([0, 100, 100 * limit, -100 * limit])
     sides = np.sign((100 * value - edges).round(7))
-    texts = [f"{100 * value:{sign}z.{decimals}f}" for decimals in range(4)]
+    texts = [f"{100 * value:z.{decimals}f}" for decimals in range(4)]
     true = (text for text in texts if np.array_equal(np.sign((float(text) - edges).round(7)), sides, equal_nan=True))
     return next(true, texts[-1]).replace("-", MINUS)
 
