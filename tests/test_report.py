@@ -119,8 +119,8 @@ def test_the_first_screen_is_the_scorecard_and_the_page_stands_alone(shared):
 def test_the_cohort_and_provenance_account_for_the_run(shared):
     calls = len(shared.server.bodies)
     with opened((shared.report / "index.html").as_uri()) as page:
-        steps = page.locator(".flow li").all_inner_texts()
-        assert steps == ["38 rows in the source", "2 left out: no label", "36 audited"]
+        steps = page.locator(".flow li").all_text_contents()
+        assert steps == ["rows in the source 38", "left out: no label 2", "audited 36"]
         statuses = page.locator("#cohort tbody tr").first.inner_text().split()
         assert statuses == ["reader", "36", "18", "33", "0", "0", "0", "3", "0"]
         facts = page.inner_text("#provenance")

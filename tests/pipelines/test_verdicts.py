@@ -206,3 +206,11 @@ def test_the_sentence_holds_what_would_change_its_reading(analyse, frame, questi
     options = ["1", "bcc", "nevus"] if frame is LESIONS else None
     finding = analyse(frame, groups=list(frame.filter(["site"])), prevalence=0.2, options=options).finding(question)
     assert (finding["verdict"], sentence in finding["sentence"]) == (verdict, True), finding["sentence"]
+
+
+def test_a_verdict_on_other_answers_than_those_given_says_so(analyse):
+    scores = {"label": [0, 0, 1, 1] * 50, "answer": [0, 1, 1, 1] * 50, "probability": [0.1, 0.3, 0.7, 0.9] * 50}
+    tables = analyse(scores, prevalence=0.2)
+    for question in ("calibrated", "can_defer"):
+        assert "own answers, which differ from those given in 50 of 200 cases" in tables.finding(question)["sentence"]
+    assert "own answers" not in analyse(scores | {"answer": scores["label"]}).finding("calibrated")["sentence"]

@@ -111,7 +111,7 @@ def test_declared_non_answers(read):
         ("case_id,mrn,correct\n1,x,1\n2,y,1\n3,z,1", {"columns": {"patient_id": "mrn"}, "groups": "mrn"}, "be a group"),
         (HEADER + "1,,yes,1", {}, "is blank"),
         ("case_id,truth,prediction\n1,yes,yes", {}, "Name yours under the import's `columns`"),
-        ("case_id,correct,view\n1,1,PA", {}, "rename the column"),
+        ("case_id,correct,view\n1,1,original\n1,1,no image", {}, "is not original, text_only"),
         ("case_id,correct\n1,partly", {}, "not true or false"),
         ("case_id,model,label,answer\n1,a,yes,no\n1,b,no,no", {}, "differs from an earlier row"),
         ("case_id,label,answer,probability\n1,1,1,0.9\n2,0,0,0.8", {"positive": 1}, "Name it `confidence`"),
@@ -144,3 +144,24 @@ def test_open_answers_are_scored_by_normalised_match(read, label, answer, right)
 @pytest.mark.parametrize("name", ["gpt-4.1.csv", "gpt-4.1.csv.gz", "gpt-4.1/results.json"])
 def test_a_model_named_after_its_file_keeps_its_dots(name):
     assert Import(path=name).default_model == "gpt-4.1"
+
+
+@pytest.mark.parametrize("name", ["MRN", "Patient", "PatientID", "Patient ID"])
+def test_patients_are_found_under_their_usual_names(read, name):
+    assert read(f"case_id,correct,{name}\n1,1,007\n2,0,007")["patient_id"].tolist() == ["007", "007"]
+
+
+def test_a_column_named_confidence_can_be_declared_a_probability(read):
+    for text in ("case_id,label,confidence\n1,1,0.9\n2,0,0.2", "case_id,label,answer,confidence\n1,1,1,0.9\n2,0,0,0.2"):
+        table = read(text, positive=1, columns={"probability": "confidence"})
+        assert table.dropna(subset="confidence")[["signal", "confidence"]].to_numpy().tolist() == [
+            ["probability", 0.9],
+            ["probability", 0.8],
+        ]
+
+
+def test_radiographic_views_are_an_ordinary_column_and_a_sex_has_one_name(read):
+    table = read("case_id,correct,View,sex\n1,1,PA,F\n2,0,AP,female\n3,1,AP,F\n4,1,AP,Male", groups=["view", "sex"])
+    assert table["view"].tolist() == ["original"] * 4
+    assert table["group:view"].tolist() == ["PA", "AP", "AP", "AP"]
+    assert table["group:sex"].tolist() == ["F", "F", "F", "Male"]

@@ -13,8 +13,8 @@ from vlm_audit.shipped import starter_files
 PACKAGE = Path(__file__).parents[1]
 
 _NEXT = """\
-    kedro run                          # the demo: SmolVLM-256M on simulated brain MRI
-    vlm-audit report predictions.csv   # a table of predictions that you already have
+    kedro run                                         # the demo: SmolVLM-256M on simulated brain MRI
+    vlm-audit report predictions.csv --positive yes   # a table of predictions that you already have
 
 For a study of your own, copy the nearest of these folders to conf/STUDY, edit its parameters.yml,
 and run `kedro run --env STUDY`:

@@ -90,6 +90,10 @@ def _check_table(settings: dict[str, Any], signal: str | None) -> None:
         raise AuditError(with_options(str(error), settings)) from error
     if signal and signal not in (signals := set(filter(None, predictions["signal"].unique()))):
         raise AuditError(f'--signal: the table has no signal "{signal}". {suggestion(signal, signals)}')
+    if (predictions["signal"] == "").all():
+        click.echo("No column is named confidence. If yours has another name, add --column confidence=NAME.", err=True)
+    if predictions["positive"].isna().all() and predictions["label"].nunique() == 2:
+        click.echo("With no --positive LABEL, sensitivity and specificity are not judged.", err=True)
 
 
 def _start_project(root: Path) -> None:

@@ -85,10 +85,11 @@ class Grouping(Settings):
 
     def _groups(self, table: Table, name: str, text: pd.Series) -> pd.Series:
         if name in self.cuts:
-            numbers = table.numbers(text, f"It must be one, or blank, to be cut by `cuts.{name}`.", large=True)
+            remedy = "For a value like >89, give a number under `recode`."
+            numbers = table.numbers(text, f"It must be one, or blank, to be cut by `cuts.{name}`. {remedy}", large=True)
             return cut(numbers, self.cuts[name]).astype("str").fillna(MISSING)
         text = text.replace("#N/A", "")  # a lookup that found nothing
-        groups = unify(text, lambda value: canonical(value) if truth(value) is None else str(truth(value)))
+        groups = unify(text, _group_key)
         if (count := groups.nunique()) > MAX_GROUPS:
             table.fail(
                 f'"{name}" has {count} different values, and at most {MAX_GROUPS} groups are compared. '
@@ -96,6 +97,13 @@ class Grouping(Settings):
                 "Otherwise merge values under `recode`."
             )
         return groups.replace("", MISSING)
+
+
+def _group_key(value: str) -> str:
+    """A few `female` among the `F` would be a group of their own, too small to compare."""
+    if truth(value) is not None:
+        return str(truth(value))
+    return {"female": "f", "male": "m"}.get(canonical(value), canonical(value))
 
 
 def cut(numbers: pd.Series, edges: list[float]) -> pd.Series:

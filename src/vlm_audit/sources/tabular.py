@@ -10,6 +10,7 @@ from vlm_audit.sources.listed import ListedSource
 from vlm_audit.sources.tables.joins import stacked
 from vlm_audit.sources.tables.read import read_table
 from vlm_audit.sources.tables.table import Table
+from vlm_audit.sources.values import PATIENT_COLUMNS
 
 
 class TabularSource(ListedSource):
@@ -42,3 +43,5 @@ class TabularSource(ListedSource):
 
 class TableSource(TabularSource):
     format: Literal["table"]
+
+    usual_columns: ClassVar[dict[str, tuple[str, ...]]] = {"patient_id": PATIENT_COLUMNS}

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 import pandas as pd
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "-", "."}  # where a number or id belongs
+PATIENT_COLUMNS = ("patient_id", "PatientID", "MRN", "Patient")  # unread, one would make every interval too narrow
 _TRUTH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 _TYPESET = str.maketrans("\u2018\u2019\u2010\u2011\u2013\u2212", "''----")
 

@@ -133,7 +133,8 @@ class OpenAIBackend(Calling):
         status = getattr(error, "status_code", None)
         if error.code != "insufficient_quota" and (status is None or status in (408, 409, 429) or status >= 500):
             return TransientError(reason[:300], billed)
-        return AuditError(f"{self.base_url} refused a request for {self.model}: {reason[:300]}")
+        hint = "\nCheck the model's name, and base_url, which usually ends in /v1." * (status == 404)
+        return AuditError(f"{self.base_url} refused a request for {self.model}: {reason[:300]}{hint}")
 
 
 def _reason(error: "openai.APIError") -> str:

@@ -33,10 +33,13 @@ def estimate_calibration(
 
 def _of_audit(audit: Audit, settings: Calibration) -> tuple[list[Row], list[Row]]:
     estimates, curves = list(answer_measures(audit.answers)), []
+    given = audit.answers.cases["answer"].fillna("")
     if not audit.signals:
         estimates.append(audit.answers.row("ece", blank("the predictions have no confidence column")))
     for signal in audit.signals.values():
         estimates += [*signal_measures(signal, settings), scaling.temperature(signal)]
+        if others := (signal.cases["correct"].notna() & (signal.cases["answer"].fillna("") != given)).sum():
+            estimates.append(signal.row("count_other_answer", Estimate(others)))
         for name, scaled in scaling.recalibrated(signal, settings.folds).items():
             estimates += scaling.ece_after(name, scaled, settings.bins)
         curves += [*reliability(signal, settings.bins), *_distribution(signal.scored)]

@@ -33,7 +33,7 @@ def forecast(jobs: list[Job], meter: Meter, cluster: Cluster) -> str:
         least, most = np.sum(costs, axis=0)
         lines += [
             "",
-            f"The priced models would cost {_span(least, most)}. Until some replies are stored, that is a guess.",
+            f"The priced models would cost {_span(least, most)}. Stored replies make that estimate closer.",
         ]
         if meter.limit:
             room = max(meter.limit - meter.spent, 0)

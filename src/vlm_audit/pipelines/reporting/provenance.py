@@ -74,6 +74,8 @@ def _settings(settings: Mapping[str, Any], within: str = "") -> Iterator[str]:
 def of_task(task: Task, protocol: Protocol, asked: bool) -> dict[str, str]:
     """By heading. A task that no model was `asked` only gave its cases to an import."""
     source, prompts = task.source.model_dump(include={"format", "finding", "uncertain", "labels"}), task.prompts
+    mapped = source.pop("labels", {})
+    source |= {f"“{label}”": f"read as {option}" if option else "left out" for label, option in mapped.items()}
     template = [prompts.answer, prompts.unsure * task.allow_unsure, prompts.confidence_line * task.same_turn]
     options = [f"{wording} (label: {label})" for label, wording in task.lettered]
     facts = {

@@ -78,11 +78,12 @@ def decide_verdicts(
     for audit, tables in split_by(schemas.REPORTED_BY, calibration, equity, deferral, grounding):
         overall, by_group, deferring, grounded = map(Results, tables)
         signal = named or primary_signal({name: overall.one("ece", name).n for name in overall.signals})
+        defers = can_defer(deferring, signal, overall.one("detection_rate").patients, tolerances.coverage, policy)
         findings = [
             right := accurate(overall, tolerances),
-            calibrated(overall, signal, tolerances.ece),
+            _of_its_own_answers(calibrated(overall, signal, tolerances.ece), overall, signal),
             equitable(by_group, signal, tolerances.gap, is_poor=right.verdict == schemas.NO),
-            can_defer(deferring, signal, overall.one("detection_rate").patients, tolerances.coverage, policy),
+            _of_its_own_answers(defers, overall, deferring.find(metric="policy_threshold")[0].signal),
             uses_image(grounded, tolerances.image_effect),
         ]
         rows += [
@@ -92,6 +93,14 @@ def decide_verdicts(
     scorecard = schemas.table(schemas.SCORECARD, rows)
     reasons = scorecard.assign(reason=(scorecard["sentence"] + " " + scorecard["evidence"]).str.strip())
     return scorecard, schemas.table(schemas.VERDICTS, reasons[list(schemas.VERDICTS.columns)])
+
+
+def _of_its_own_answers(finding: Finding, results: Results, signal: str) -> Finding:
+    """A probability answers from 0.5, and repeats by their majority, whatever answer the model gave beside them."""
+    if finding.number is None or not (others := results.one("count_other_answer", signal)):
+        return finding
+    scope = f"which differ from those given in {others.value:,.0f} of {others.n:,} cases"
+    return finding._replace(sentence=f"{finding.sentence[:-1]} (judged on the {signal} signal's own answers, {scope}).")
 
 
 def _columns(finding: Finding) -> dict[str, Any]:

@@ -20,6 +20,7 @@ def decide_cases(
     for snapshot in provenance["served_by"]:  # a server names it only in its replies
         refuse_changes(policy, {"served_by": snapshot})
     if policy.threshold is None:
+        logger.warning("The audit certified no threshold, so every case is deferred: %s", policy.reason)
         listed = cases if len(cases) else predictions[predictions["signal"] == ANSWERS]
         rows = listed[["case_id", "patient_id"]].assign(decision=DEFER, reason=f"no policy: {policy.reason}")
     else:
@@ -31,7 +32,8 @@ def decide_cases(
         rows = _at_the_threshold(scored, policy.threshold, policy.max_cases)
     decisions = pd.concat([rows, set_aside.assign(decision=DEFER)]).sort_values("case_id")
     decisions = decisions.assign(policy=policy.id, decided=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
-    logger.info("%d of %d cases are answered", (decisions["decision"] != DEFER).sum(), len(decisions))
+    answered = (decisions["decision"] != DEFER).sum()
+    logger.info("%d of %d cases are answered. See the study's triage/decisions.csv", answered, len(decisions))
     return schemas.table(schemas.DECISIONS, decisions)
 
 

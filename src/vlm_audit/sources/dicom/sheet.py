@@ -50,7 +50,9 @@ class Sheet:
     @staticmethod
     def matched(table: Table, columns: Sequence[str], images: pd.DataFrame, tag: str) -> "Sheet":
         if not (column := next(filter(table.has, columns), None)):
-            table.fail(f"name its column of {tag} under source.by. It has {listing(filter(None, table.header))}.")
+            tried = f'it has no column "{columns[0]}".' if len(columns) == 1 else f"no column is named like {tag}."
+            quoted = listing(f'"{name}"' for name in table.header if name)
+            table.fail(f"{tried} Name its column of {tag} under source.by, with its quotes. It has {quoted}.")
         written = table.text(column)
         sheet = Sheet(table, written, restored(table, written, images[tag]), images, tag)
         if not sheet.has_row.any():

@@ -21,10 +21,10 @@ from vlm_audit.sources.tables.joins import By, sides_of
 from vlm_audit.sources.tables.keys import as_keys
 from vlm_audit.sources.tables.read import read_table
 from vlm_audit.sources.tables.table import Table, heading
+from vlm_audit.sources.values import PATIENT_COLUMNS
 
 ACCESSION = "AccessionNumber"
 _ACCESSION_COLUMNS = (ACCESSION, "Accession Number", "Accession", "Accession No", "Accession No.", "Accession #")
-_PATIENT_COLUMNS = ("Patient ID", "PatientID", "MRN", "Patient")
 _PERSONAL = (ACCESSION, "PatientID", "OtherPatientIDs", "StudyID", "AdmissionID", "PatientAddress")
 _PERSONAL_KINDS = ("PN", "UI", "DA", "DT", "SQ", "ST", "LT", "UT")  # names, UIDs, dates, sequences and free text
 
@@ -60,7 +60,7 @@ class DicomSource(ListedSource):
         super().check_attributes(names)
         if "image" in self.columns:
             raise ValueError("source.columns.image is not needed: the images are matched to the sheet with `by`")
-        ids = set(map(heading, (*self._key[1], *_PATIENT_COLUMNS, *self.columns.get("patient_id", ()))))
+        ids = set(map(heading, (*self._key[1], *PATIENT_COLUMNS, *self.columns.get("patient_id", ()))))
         for name in (
             name for role in {*names, *self.where} - {"patient_id"} for name in self.columns.get(role, [role])
         ):
@@ -79,7 +79,7 @@ class DicomSource(ListedSource):
 
     def unwanted(self, table: Table) -> dict[str, pd.Series]:
         patients, keys = table.text(tag_column("PatientID")), table.text(KEY)
-        listed = next(filter(table.has, self.columns.get("patient_id", _PATIENT_COLUMNS)), None)
+        listed = next(filter(table.has, self.columns.get("patient_id", PATIENT_COLUMNS)), None)
         differs = other_patient(table, table.text(listed), patients) if listed else pd.Series(False, keys.index)
         owners = as_keys(patients).replace("", None).mask(differs).groupby(keys).transform("nunique")
         return {

@@ -21,10 +21,10 @@ def keys_of(columns: Columns) -> pd.DataFrame:
             if given and columns[role].map(canonical).nunique() > 1:
                 table.fail(f"it has several {role}s, so remove `{role}` from the import's settings.")
         rows[role] = given or (unify(columns[role]) if role in columns else default)
-    if "view" in columns:
+    # A column of radiographic views has none of the protocol's.
+    if "view" in spec.columns or ("view" in columns and columns["view"].map(heading).str.match(schemas.VIEW).any()):
         rows["view"] = columns["view"].map(heading).replace("", ORIGINAL)
-        remedy = "If it is something else, such as a radiographic view, rename the column."
-        problem = f"is not original, text_only, reversed or paraphrase_<k>. {remedy}"
+        problem = "is not original, text_only, reversed or paraphrase_<k>."
         table.refuse(~rows["view"].str.match(schemas.VIEW), columns["view"], problem)
     table.refuse(rows.duplicated(), columns["case_id"], "appears twice for one model, task and view.")
     has_original = (rows["view"] == ORIGINAL).groupby([rows["model"], rows["task"], rows["case_id"]]).transform("any")

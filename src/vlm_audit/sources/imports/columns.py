@@ -7,7 +7,9 @@ import pandas as pd
 
 from vlm_audit.sources.imports.settings import Import
 from vlm_audit.sources.tables.table import Table, heading
-from vlm_audit.sources.values import canonical, normalised
+from vlm_audit.sources.values import PATIENT_COLUMNS, canonical, normalised
+
+CONFIDENCES = ("confidence", "probability")
 
 
 @dataclass
@@ -19,10 +21,19 @@ class Columns:
     synonyms: Mapping[str, str] | None = None  # other names for the options of the task that it is joined to
 
     def __contains__(self, role: str) -> bool:
-        return self.table.has(self.spec.columns.get(role, role)) and not (self.new and role in ("label", "correct"))
+        if self.new and role in ("label", "correct"):
+            return False
+        if role in CONFIDENCES and role not in self.spec.columns:  # its column may have been named as the other
+            named = (name for other, name in self.spec.columns.items() if other.startswith(CONFIDENCES))
+            return self.table.has(role) and role not in map(heading, named)
+        return self.table.has(self._name(role))
+
+    def _name(self, role: str) -> str:
+        usual = filter(self.table.has, PATIENT_COLUMNS if role == "patient_id" else ())
+        return self.spec.columns.get(role) or next(usual, role)
 
     def __getitem__(self, role: str) -> pd.Series:
-        text = self.table.text(self.spec.columns.get(role, role))
+        text = self.table.text(self._name(role))
         if not role.startswith(("label", "answer")):
             return text
         if self.synonyms:

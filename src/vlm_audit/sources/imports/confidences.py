@@ -23,7 +23,7 @@ def shares_of(columns: Columns, signal: str, role: str, models: pd.Series) -> pd
     return shares
 
 
-def refuse_probability_as_confidence(table: Table, scored: pd.DataFrame, role: str) -> None:
+def refuse_probability_as_confidence(table: Table, scored: pd.DataFrame, column: str) -> None:
     if "answer" not in scored:
         return
     for _, rows in scored.dropna(subset="confidence").groupby("model"):
@@ -34,8 +34,9 @@ def refuse_probability_as_confidence(table: Table, scored: pd.DataFrame, role: s
         at_half, elsewhere = spans[0, 1] <= 0.5 <= spans[1, 0], spans[0, 1] < spans[1, 0]
         if at_half or (elsewhere and rows.groupby("answer")["confidence"].nunique().min() >= 5):
             table.fail(
-                f"{role} is low for one answer and high for the other, so it looks like the probability "
-                "of one label and not confidence in the answer given. Name it `probability`."
+                f"{column} is low for one answer and high for the other, so it looks like the probability "
+                "of one label and not confidence in the answer given. Name it `probability`, in the file or as "
+                f"`columns: {{probability: {column}}}`."
             )
 
 
@@ -46,5 +47,5 @@ def refuse_confidence_as_probability(
         if own.min() >= 0.5 and answer[own.index].nunique() > 1:
             table.fail(
                 "probability is at least 0.5 for both answers, so it looks like confidence in the answer given and "
-                "not the probability of the positive label. Name it `confidence`."
+                "not the probability of the positive label. Name it `confidence`, in the file or under `columns`."
             )

@@ -107,7 +107,7 @@ def scored_rows(columns: Columns, rows: pd.DataFrame) -> Iterator[pd.DataFrame]:
             scored["confidence"] = scores[signal].where(answered)
             scored["note"] = scored["confidence"].isna().map({True: "the imported value is blank"})
             if not columns.new:  # a small batch can fall apart by answer innocently
-                refuse_probability_as_confidence(table, scored, signals[signal])
+                refuse_probability_as_confidence(table, scored, str(columns[signals[signal]].name))
             # In a table of several models, each has only the signals that it filled in.
             used = scores[signal].notna().groupby(rows["model"]).transform("any")
             scored = scored[used] if used.any() else scored

@@ -97,7 +97,11 @@ def _reach(row: Any) -> float:
 
 
 def _untested(results: Results, gaps: list[Any], signal: str) -> list[str]:
-    untested = [f"{GAPS[row.metric]} by {row.attribute}" for row in gaps if not known(row)]
+    untested = [
+        f"{GAPS[row.metric]} by {row.attribute}{f' for {row.group}' * bool(row.group)}"
+        for row in gaps
+        if not known(row)
+    ]
     small = [row for row in results.find(metric="cases") if not known(row) and row.group != MISSING]
     untested += [f"{row.attribute}: {row.group}, with under {FEW} patients" for row in small]
     cases = {row.attribute: row.n for row in gaps if row.metric == "answer_rate_gap"}
