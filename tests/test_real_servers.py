@@ -48,6 +48,7 @@ def audited(project, url, model):
     return rows[(rows["view"] == "original") & (rows["signal"] == "token")]
 
 
+@pytest.mark.slow
 def test_transformers_serve_answers_and_the_report_says_that_it_has_no_probabilities(project, tmp_path):
     processor = AutoProcessor.from_pretrained(NAME)
     processor.image_processor.do_image_splitting = False

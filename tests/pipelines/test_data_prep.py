@@ -46,6 +46,12 @@ def test_values_as_people_type_them(prepare):
     assert flow == {"rows in the source": 4, "left out: no label": 1, "audited": 3}
 
 
+def test_patients_are_found_under_a_usual_name(prepare):
+    source = {"columns": {"image": "file", "label": "finding"}}
+    cases, _ = prepare("file,finding,MRN,sex\na.png,yes,007,F\nb.png,no,007,F\n", source)
+    assert cases["patient_id"].tolist() == ["007", "007"]
+
+
 def test_a_group_is_one_however_it_was_typeset(prepare):
     rows = "a.png,yes,1,Zo\u00eb's\nb.png,no,2,Zoe\u0308\u2019s\nc.png,no,3,Zo\u00eb's\nd.png,no,4,#N/A\n"
     cases, _ = prepare("file,finding,patient,site\n" + rows, groups=["site"])
