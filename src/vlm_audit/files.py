@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+DRAFT = f".{'[0-9a-f]' * 32}.tmp"  # matches the hidden files of `replacing`
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -38,6 +40,11 @@ def file_state(path: Path) -> str:
     """Changes whenever the file does, and takes no reading of it."""
     stat = path.stat()
     return digest(os.path.abspath(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+
+
+def table_name(path: Path) -> str:
+    """Without its suffixes, and with any other dots: gpt-4.1 for gpt-4.1.csv.gz."""
+    return Path(path.name.removesuffix(".gz")).stem
 
 
 def file_name(*parts: str) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationInfo, field_validator, model_validator
 
@@ -93,6 +93,10 @@ class Calibration(Settings):
     bins: Annotated[int, Field(ge=1, le=50)] = 10  # with more, ECE's interval stops covering
     confident: Share = 0.8
     folds: Annotated[int, Field(ge=2, le=20)] = 5
+
+    def is_confident(self, confidence: Any) -> Any:
+        """Above the setting, by more than rounding. For an array or a column."""
+        return confidence > self.confident + 1e-9
 
 
 class PolicySettings(Settings):

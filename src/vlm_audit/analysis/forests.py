@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from vlm_audit.analysis.plotting import GREY, HEIGHT, WIDTH, legend, series_style, shape, wrapped
+from vlm_audit.analysis.plotting import GREY, HEIGHT, WIDTH, legend, paged, series_style, shape, wrapped
 
 
 def forest(
@@ -29,8 +29,7 @@ def forest(
     line = max(0.115 * tallest, 0.085 * len(set(series) & set(rows["series"]))) + 0.08
     room = max(1, int(((HEIGHT - 1) / shape(len(titles))[0] - 0.6) / line))
     pages = []
-    for places in np.array_split(np.array(list(labels), object), -(-len(labels) // room)):
-        own = {place: labels[place] for place in places}
+    for own in paged(labels, room):
         pages.append(_page(rows[rows["place"].isin(own)], own, line, titles, series, x, reference))
         if shares:
             pages[-1].axes[0].set_xlim(-0.03, 1.03)

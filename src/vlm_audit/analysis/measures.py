@@ -90,7 +90,7 @@ def signal_measures(signal: Slice, settings: Calibration) -> Iterator[Row]:
         "overconfidence": lambda: rates.mean(confidence - correct, patients, least=-1),
         "brier": lambda: rates.mean((confidence - correct) ** 2, patients),
         "nll": lambda: calibration.nll(scored.clipped, correct, patients).noting(scored.clip_note),
-        "confident_error_rate": lambda: rates.proportion(~correct & (confidence > settings.confident + 1e-9), patients),
+        "confident_error_rate": lambda: rates.proportion(~correct & settings.is_confident(confidence), patients),
         "auroc": lambda: ranks.auroc(confidence, correct, patients, ONE_OUTCOME),
         "diagnostic_auroc": lambda: _diagnostic_auroc(scored),
     }

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import matplotlib as mpl
 import numpy as np
@@ -45,6 +45,7 @@ _STYLE = {
 }
 
 
+T = TypeVar("T")
 Styler = Callable[[str, str], dict[str, Any]]
 
 
@@ -62,13 +63,18 @@ class Drawn:
 
 def in_parts(name: str, caption: str, parts: Sequence[Figure], title: str = "") -> Iterator[Drawn]:
     """A figure that one page would not hold, as several."""
+    whole = Drawn(name, caption, parts[0], title)
+    if len(parts) == 1:
+        yield whole
+        return
     for number, figure in enumerate(parts, 1):
-        drawn = Drawn(name, caption, figure, title)
-        yield (
-            Drawn(f"{name}_{number}", caption, figure, f"{drawn.heading} ({number} of {len(parts)})")
-            if parts[1:]
-            else drawn
-        )
+        yield Drawn(f"{name}_{number}", caption, figure, f"{whole.heading} ({number} of {len(parts)})")
+
+
+def paged(items: Mapping[str, T], most: int) -> list[dict[str, T]]:
+    """In order, on as few pages as hold them, and as evenly as can be."""
+    pages = np.array_split(np.array(list(items), object), -(-len(items) // most))
+    return [{name: items[name] for name in page} for page in pages]
 
 
 def figures(

@@ -70,8 +70,8 @@ class ResponseStore:
 
     def software(self, keys: Collection[str]) -> list[dict[str, str]]:
         """The versions that were installed when each part with these keys was written."""
-        parts = (self.folder / self._names[part] for part in self._found(keys)["part"].unique().to_pylist())
-        return [json.loads(pq.read_schema(part).metadata.get(_SOFTWARE, "{}")) for part in parts]
+        schemas = (pq.read_schema(self.folder / name) for name in self._holding(keys))
+        return [json.loads(schema.metadata.get(_SOFTWARE, "{}")) for schema in schemas]
 
     def table(self, keys: Collection[str], *columns: str) -> pa.Table:
         """The key and the given columns of each stored key."""
@@ -97,13 +97,17 @@ class ResponseStore:
         interrupted deletion leaves no second copy once it is repeated.
         """
         doomed = pa.array(list(keys), pa.string())
-        for name in [self._names[part] for part in self._found(keys)["part"].unique().to_pylist()]:
+        for name in self._holding(keys):
             table = pq.read_table(self.folder / name)
             if len(kept := table.filter(pc.invert(pc.is_in(table["key"], value_set=doomed)))):
                 successor = f"{name.partition('-')[0]}-{digest(name, kept['key'].to_pylist())[:12]}.parquet"
                 with replacing(self.folder / successor) as draft:
                     pq.write_table(kept, draft, compression="zstd")
             (self.folder / name).unlink()
+
+    def _holding(self, keys: Collection[str]) -> list[str]:
+        """The names of the parts with any of these keys."""
+        return [self._names[part] for part in self._found(keys)["part"].unique().to_pylist()]
 
     def _parts(self, keys: Collection[str], columns: Sequence[str]) -> Iterator[pa.Table]:
         """Where two jobs stored one key, the earlier part wins."""

@@ -16,6 +16,7 @@ from vlm_audit.commands.import_options import OPTIONS, import_settings, with_opt
 from vlm_audit.commands.init import make_project
 from vlm_audit.commands.new_study import add_study, default_project, is_project
 from vlm_audit.errors import AuditError, suggestion
+from vlm_audit.files import table_name
 from vlm_audit.layout import STUDIES
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -50,7 +51,7 @@ def report(
         _check_table(settings, signal)
         if not is_project(root):
             _start_project(root)
-        study = add_study(root, name or Path(table.name.removesuffix(".gz")).stem, settings, signal)
+        study = add_study(root, name or table_name(table), settings, signal)
         run = ["kedro", "run", "--env", study.parent.name]
         if subprocess.run([sys.executable, "-m", *run, "--pipeline", "analysis"], cwd=root).returncode:
             raise AuditError(f"The study did not finish. Its file is {study}")

@@ -17,6 +17,11 @@ def without_formulas(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**texts.map(_inert)).rename(columns=_inert)
 
 
+def as_before_publishing(table: pd.DataFrame) -> pd.DataFrame:
+    """Without the apostrophes that `without_formulas` gave its text."""
+    return table.replace(r"^'(?=[=+@\t\r-])", "", regex=True)
+
+
 def _inert(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 

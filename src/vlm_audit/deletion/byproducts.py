@@ -5,17 +5,17 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from vlm_audit.deletion.plan import Plan
+from vlm_audit.files import DRAFT
 from vlm_audit.sources.volumes.nifti import PLANES
 
 _SLICE = re.compile(rf"(?P<volume>[^/]+)-[0-9a-f]{{12}}/({'|'.join(PLANES)})_[\d.e-]+\.png")
-_DRAFT = f".{'[0-9a-f]' * 32}.tmp"
 
 
 def add_drafts(plan: Plan, studies: list[str]) -> None:
     """What a killed run was writing. It cannot be searched, and nothing reads it."""
     project = plan.project
     for folder in [*project.stores, *project.slice_folders(studies), *map(project.folder, studies)]:
-        plan.remove("half-written file", folder, [*folder.glob(_DRAFT), *folder.glob(f"*/**/{_DRAFT}")])
+        plan.remove("half-written file", folder, [*folder.glob(DRAFT), *folder.glob(f"*/**/{DRAFT}")])
 
 
 def add_slices(
@@ -53,4 +53,4 @@ def add_jobs(plan: Plan, study: str, hashes: set[str]) -> None:
 
 
 def files_in(folder: Path, pattern: str = "**/*") -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if not path.is_dir() and not path.match(_DRAFT))
+    return sorted(path for path in folder.glob(pattern) if not path.is_dir() and not path.match(DRAFT))

@@ -7,6 +7,7 @@ from typing import Literal
 import pandas as pd
 
 from vlm_audit.errors import AuditError, listing
+from vlm_audit.sources.clusters import own_names
 from vlm_audit.sources.values import canonical
 
 PLACE = ["study", "task"]
@@ -61,8 +62,7 @@ class Subject:
 
     def names_cluster(self, rows: pd.DataFrame) -> pd.Series:
         """A cluster is named for one of its patients, so the rows of others who share an image can hold this id."""
-        named = ("patient " + self.rows["patient_id"]).fillna("unknown " + self.rows["case_id"])
-        return rows["cluster"].isin(named) & self.wanted.in_scope(rows) & ~self.owns(rows)
+        return rows["cluster"].isin(own_names(self.rows)) & self.wanted.in_scope(rows) & ~self.owns(rows)
 
     def _by_id_or_image(self, rows: pd.DataFrame) -> pd.Series:
         pictured = rows["patient_id"].isna() & rows["image_id"].isin(self.images) & self.wanted.in_scope(rows)

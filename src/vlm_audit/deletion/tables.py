@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from vlm_audit.datasets.publishing import as_before_publishing
 from vlm_audit.datasets.tables import STAMP
 from vlm_audit.deletion.project import Project, stamp_of
 from vlm_audit.errors import AuditError
@@ -31,8 +32,8 @@ class CaseTable:
     columns: list[str]  # those of IDS that it has
 
     def ids(self) -> pd.DataFrame:
-        if self.path.suffix == ".csv":  # publishing puts an apostrophe before what looks like a formula
-            return self._ids(_read_csv(self.path).replace(r"^'(?=[=+@\t\r-])", "", regex=True).replace("", None))
+        if self.path.suffix == ".csv":
+            return self._ids(as_before_publishing(_read_csv(self.path)).replace("", None))
         return self._ids(pq.read_table(self.path, columns=self.columns).to_pandas())
 
     def drop(self, chosen: Choice, misnamed: Choice) -> None:

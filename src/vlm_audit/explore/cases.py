@@ -52,7 +52,7 @@ def select(
     kinds: dict[str, Any] = {
         "all": True,
         "errors": wrong,
-        "confident_errors": wrong & (cases["confidence"] > study.settings.calibration.confident + 1e-9),
+        "confident_errors": wrong & study.settings.calibration.is_confident(cases["confidence"]),
         "unparsed": cases["unparsed"],
         "unanswered": cases["status"] != "answered",
         **{name: cases["quadrant"] == name for name in QUADRANTS},

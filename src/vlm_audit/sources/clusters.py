@@ -19,7 +19,10 @@ def clusters(cases: pd.DataFrame) -> pd.Series:
             links.append(np.stack([case_codes, first])[:, first.notna()].astype(int))
     edges = np.concatenate([np.stack([case_codes, case_codes]), *links], axis=1)
     _, component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges))), directed=False)
+    return own_names(cases).groupby(component[case_codes]).transform("min")
+
+
+def own_names(cases: pd.DataFrame) -> pd.Series:
+    """What each row's cluster is called if nothing links it to another patient or case."""
     names = "unknown " + cases["case_id"]
-    if "patient_id" in cases:
-        names = ("patient " + cases["patient_id"].astype("str")).fillna(names)
-    return names.groupby(component[case_codes]).transform("min")
+    return ("patient " + cases["patient_id"].astype("str")).fillna(names) if "patient_id" in cases else names

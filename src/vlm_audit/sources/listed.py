@@ -107,9 +107,11 @@ class ListedSource(Source):
         filters = {}
         for role, wanted in self.where.items():
             values = self.values(table, role)
-            if asking.labelled:  # a batch of new cases need not have every value
-                table.matching(values, wanted, f"source.where.{role}")
-            filters[f"filtered by {role}"] = matches(values, wanted).isna()
+            if asking.labelled:
+                kept = table.matching(values, wanted, f"source.where.{role}")
+            else:  # a batch of new cases need not have every value
+                kept = matches(values, wanted).notna()
+            filters[f"filtered by {role}"] = ~kept
         return first_reasons(self.unwanted(table) | filters, table.cells.index)
 
     def cases(self, table: Table, reasons: pd.Series, asking: Asking, grouping: Grouping) -> Listing:

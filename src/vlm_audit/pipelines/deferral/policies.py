@@ -76,14 +76,16 @@ def write_policies(
 def _scope(task: Task | None, spec: Import | None, audit: dict[str, Any], cases: pd.DataFrame) -> dict[str, list[str]]:
     scope = {name: list(audit["attributes"][name]) for name in ("sequence", "plane") if name in audit["attributes"]}
     scope = {name: values for name, values in scope.items() if not any(s and name in s.recode for s in (task, spec))}
-    scope |= task.source.where if task and isinstance(task.source, ListedSource) else {}
-    scope |= spec.where if spec else {}
-    columns = [task.source.columns] if task and isinstance(task.source, ListedSource) else []
-    own = [names for roles in columns for role, names in roles.items() if role in NOT_SCOPE]
-    own += [[name] for role, name in spec.columns.items() if role in NOT_SCOPE] if spec else []
-    left_out = {heading(name) for names in [NOT_SCOPE, *own] for name in names}
+    left_out = list(NOT_SCOPE)  # with the user's own names for those columns
+    if task and isinstance(task.source, ListedSource):
+        scope |= task.source.where
+        left_out += [name for role in NOT_SCOPE for name in task.source.columns.get(role, ())]
+    if spec:
+        scope |= spec.where
+        left_out += [spec.columns[role] for role in NOT_SCOPE if role in spec.columns]
+    unwanted = set(map(heading, left_out))
     return {
-        name: values for name, values in scope.items() if heading(name) not in left_out and not _are_ids(values, cases)
+        name: values for name, values in scope.items() if heading(name) not in unwanted and not _are_ids(values, cases)
     }
 
 

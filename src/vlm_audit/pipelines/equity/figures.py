@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from vlm_audit.analysis.forests import forest, with_floors
 from vlm_audit.analysis.measures import GAPS
-from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, in_parts, legend, panels
+from vlm_audit.analysis.plotting import Drawn, draw_reliability, figures, in_parts, legend, paged, panels
 from vlm_audit.analysis.slices import in_order, without_parts
 from vlm_audit.stats.gaps import LEVEL
 from vlm_audit.stats.resampling import FEW
@@ -49,10 +48,8 @@ def _draw(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
 def _by_group(estimates: pd.DataFrame, curves: pd.DataFrame) -> Iterator[Drawn]:
     sizes = estimates[estimates["metric"] == "cases"].set_index(["attribute", "group"])["n"]
     for attribute, points in curves.groupby("attribute"):
-        groups = list(points.groupby("group"))
-        parts = np.array_split(np.arange(len(groups)), -(-len(groups) // MOST_GROUPS))
-        labelled = [(f"{attribute}: {group} ({sizes[attribute, group]} cases)", own) for group, own in groups]
-        pages = [_reliability(dict(labelled[index] for index in part), in_order(points["signal"])) for part in parts]
+        groups = {f"{attribute}: {name} ({sizes[attribute, name]} cases)": own for name, own in points.groupby("group")}
+        pages = [_reliability(page, in_order(points["signal"])) for page in paged(groups, MOST_GROUPS)]
         caption = (
             f"Accuracy against confidence by {attribute}, with 95% intervals. "
             "A larger mark holds a larger share of its group's cases. "

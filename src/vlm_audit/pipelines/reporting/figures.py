@@ -23,21 +23,13 @@ from vlm_audit.analysis.plotting import (
     wrapped,
 )
 from vlm_audit.analysis.slices import CONSTANT, in_order, without_parts
+from vlm_audit.pipelines.reporting.tables import HEADINGS
 from vlm_audit.schemas import ANSWERS
 
-DIFFERENCES = {
-    "accuracy_difference": "Accuracy",
-    "ece_difference": "ECE",
-    "brier_difference": "Brier",
-    "auroc_difference": "Error detection AUROC",
-}
+DIFFERENCES = {f"{metric}_difference": HEADINGS[metric][0] for metric in ("accuracy", "ece", "brier", "auroc")}
 MEASURES = {
-    "accuracy": "Accuracy",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "ece": "ECE",
-    "auroc": "Error detection AUROC",
-    "diagnostic_auroc": "Diagnostic AUROC",
+    metric: HEADINGS[metric][0]
+    for metric in ("accuracy", "sensitivity", "specificity", "ece", "auroc", "diagnostic_auroc")
 }
 
 

@@ -37,6 +37,9 @@ def write_report(**inputs: Any) -> str:
         **{name: inputs[name] for name in SETTINGS},
         by_task=by_name,
         audits=audits,
+        imported=[
+            audit for audit in audits if audit.model not in inputs["models"] or audit.task not in inputs["tasks"]
+        ],
         few=len(audits) <= FEW_AUDITS,
         signals={signal for audit in audits for signal in audit.calibration.signals},
         figures={name: list(table.itertuples()) for name, table in figures.items()},

@@ -72,7 +72,7 @@ def _settings(settings: Mapping[str, Any], within: str = "") -> Iterator[str]:
 
 
 def of_task(task: Task, protocol: Protocol, asked: bool) -> dict[str, str]:
-    """By heading. A task that no model was `asked` only gave its cases to an import."""
+    """By heading, some blank. A task that no model was `asked` only gave its cases to an import."""
     source, prompts = task.source.model_dump(include={"format", "finding", "uncertain", "labels"}), task.prompts
     mapped = source.pop("labels", {})
     source |= {f"“{label}”": f"read as {option}" if option else "left out" for label, option in mapped.items()}
@@ -92,4 +92,4 @@ def of_task(task: Task, protocol: Protocol, asked: bool) -> dict[str, str]:
         "Paraphrases": "\n".join(task.paraphrases),
         "Follow-up": prompts.confidence if protocol.stated and not task.same_turn else "",
     }
-    return {heading: text for heading, text in (facts | asking if asked else facts).items() if text}
+    return facts | asking if asked else facts

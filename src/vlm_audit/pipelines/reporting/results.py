@@ -45,6 +45,12 @@ class Results:
         parts = dict.fromkeys((row.attribute, row.group) for row in self.find(metric=metric))
         return [(attribute, group, f"{attribute}: {group}" if attribute else "All") for attribute, group in parts]
 
+    @property
+    def policy(self) -> Any:
+        """Of deferral: the row of the policy's threshold, which is blank if there is none."""
+        (threshold,) = self.find(metric="policy_threshold")
+        return threshold
+
     def groups(self) -> list[Any]:
         """The count of each group's cases."""
         return [row for row in self.find(metric="cases") if row.attribute]

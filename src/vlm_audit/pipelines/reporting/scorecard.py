@@ -83,7 +83,7 @@ def decide_verdicts(
             right := accurate(overall, tolerances),
             _of_its_own_answers(calibrated(overall, signal, tolerances.ece), overall, signal),
             equitable(by_group, signal, tolerances.gap, is_poor=right.verdict == schemas.NO),
-            _of_its_own_answers(defers, overall, deferring.find(metric="policy_threshold")[0].signal),
+            _of_its_own_answers(defers, overall, deferring.policy.signal),
             uses_image(grounded, tolerances.image_effect),
         ]
         rows += [

@@ -127,7 +127,7 @@ def _groups(audit: Audited) -> Iterator[Line]:
 
 
 def _deferral(audit: Audited) -> Iterator[Line]:
-    results, (policy,) = audit.deferral, audit.deferral.find(metric="policy_threshold")
+    results, policy = audit.deferral, audit.deferral.policy
     find = partial(results.one, signal=policy.signal, at=policy.at)
     # Its row at the declared prevalence. Failing that, none was certified, or none could be sought.
     sought = results.find(metric="policy_coverage_in_sample")

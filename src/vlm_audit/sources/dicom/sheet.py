@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -63,11 +64,11 @@ class Sheet:
             )
         return sheet
 
-    @property
+    @cached_property
     def has_row(self) -> pd.Series:
         return as_keys(self.images[self.tag]).isin(self.keys[self.keys != ""])
 
-    @property
+    @cached_property
     def has_image(self) -> pd.Series:
         return self.keys.isin(self.images["key"][self.has_row])
 

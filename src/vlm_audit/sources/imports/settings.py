@@ -7,6 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from vlm_audit.errors import suggestion
 from vlm_audit.fields import Label, Labels, ProjectPath, Share
+from vlm_audit.files import table_name
 from vlm_audit.sources.grouping import Grouping
 
 ROLES = (
@@ -53,9 +54,7 @@ class Import(Grouping):
     @property
     def default_model(self) -> str:
         """democalib names the folder, and calls every file results.json."""
-        if self.path.name == "results.json":
-            return self.path.parent.name
-        return Path(self.path.name.removesuffix(".gz")).stem
+        return self.path.parent.name if self.path.name == "results.json" else table_name(self.path)
 
     def files(self) -> list[Path]:
         return [self.path]

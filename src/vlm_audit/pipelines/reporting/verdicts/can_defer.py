@@ -13,7 +13,7 @@ from vlm_audit.study import PolicySettings
 
 def can_defer(results: Results, signal: str, positives: int, least: float, settings: PolicySettings) -> Finding:
     """`signal` is that of the other verdicts, and `positives` counts the patients with a positive case."""
-    (threshold,) = results.find(metric="policy_threshold")
+    threshold = results.policy
     hope: Any = next(iter(results.find(metric="policy_coverage_in_sample")), None)
     if hope is None or hope.patients < FEW:
         return unjudged(TOO_FEW if hope else threshold.note, _in_sample(results, threshold.signal, threshold.at))
