@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pyarrow.parquet as pq
 import yaml
 from click.testing import CliRunner
 from PIL import Image
@@ -98,3 +99,14 @@ def pick(table, metric, **wanted):
         rows = rows[rows[column] == wanted[column] if column in wanted else blank]
     assert len(rows) == 1, rows
     return rows.iloc[0]
+
+
+def holding(folder, *words):
+    """The files with any of these words in their name, their bytes or, uncompressed, their rows."""
+    found = []
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        text = path.relative_to(folder).as_posix() + path.read_bytes().decode("latin-1")
+        if path.suffix in (".parquet", ".claim"):
+            text += str(pq.read_table(path).to_pydict())
+        found += [path.relative_to(folder).as_posix()] * any(word in text for word in words)
+    return found

@@ -12,7 +12,7 @@ import pytest
 from PIL import Image
 
 from tests.pacs import write_export
-from tests.project import pick
+from tests.project import holding, pick
 from tests.server import image_of
 from vlm_audit.config import StudyLoader
 
@@ -70,13 +70,9 @@ def hospital(project, server):
     def audit(*arguments, **options):
         address = f"models.vendor.base_url={server.url}"
         output = run(project, "example_vendor", "--params", address, *arguments, **options, VENDOR_API_KEY=KEY)
-        texts = {"the output": output}
-        for path in filter(Path.is_file, project.root.rglob("*")):
-            texts[path] = path.read_bytes().decode("latin-1")
-            if path.suffix == ".parquet":  # it is compressed
-                texts[path] += str(pd.read_parquet(path).to_dict("list"))
-        parts = re.compile("|".join(KEY[start : start + 8] for start in range(len(KEY) - 7)))
-        assert not [name for name, text in texts.items() if parts.search(text)]
+        parts = [KEY[start : start + 8] for start in range(len(KEY) - 7)]
+        assert not [part for part in parts if part in output]
+        assert holding(project.root, *parts) == []
         return output
 
     return audit

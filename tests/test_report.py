@@ -12,7 +12,7 @@ from PIL import Image
 
 from tests import grid
 from tests.browser import opened, photograph
-from tests.project import Project
+from tests.project import Project, holding
 from tests.server import Server, choice, completion, image_of, reader
 
 KEY = "sk-made-up-0123456789"
@@ -80,10 +80,7 @@ def test_the_folder_holds_no_id_file_name_image_path_or_secret(shared):
 
 def test_the_key_is_in_no_output(shared):
     assert KEY not in shared.output
-    for path in shared.root.rglob("*.*"):
-        if path.is_file():
-            content = pd.read_parquet(path).to_csv().encode() if path.suffix == ".parquet" else path.read_bytes()
-            assert KEY.encode() not in content, path
+    assert holding(shared.root, KEY) == []
 
 
 def test_figures_fit_a_journals_page(shared):

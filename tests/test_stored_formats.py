@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 
-from tests.deletion.clinic import holding
-from tests.project import pick
+from tests.project import holding, pick
 from tests.session import session_of
 from tests.stored.inputs import AUDITED, project_with
 from vlm_audit.backends.store import ResponseStore

@@ -5,12 +5,11 @@ import shutil
 
 import numpy as np
 import pandas as pd
-import pyarrow.parquet as pq
 import yaml
 from click.testing import CliRunner
 from PIL import Image
 
-from tests.project import TASK, Project
+from tests.project import TASK, Project, holding
 from tests.server import choice, completion, image_of
 from tests.session import session_of
 from vlm_audit.commands.delete import delete
@@ -86,14 +85,3 @@ class Clinic(Project):
 
     def holding(self, *words, within="data"):
         return holding(self.root / within, *words)
-
-
-def holding(folder, *words):
-    """The files with any of these words in their name, their bytes or, uncompressed, their rows."""
-    found = []
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
-        text = path.relative_to(folder).as_posix() + path.read_bytes().decode("latin-1")
-        if path.suffix in (".parquet", ".claim"):
-            text += str(pq.read_table(path).to_pydict())
-        found += [path.relative_to(folder).as_posix()] * any(word in text for word in words)
-    return found

@@ -6,7 +6,8 @@ import shutil
 import pandas as pd
 import pytest
 
-from tests.deletion.clinic import LEAN, Clinic, holding
+from tests.deletion.clinic import LEAN, Clinic
+from tests.project import holding
 from vlm_audit.errors import AuditError
 
 pytestmark = pytest.mark.slow  # each runs its studies several times
